@@ -1,0 +1,6 @@
+"""Gameplay footage: clips, the store that training reads, and readers for what users bring. None needs torch."""
+
+from world_model.data.clip import Clip, ClipInfo, is_held_out
+from world_model.data.store import Store, StoreWriter
+
+__all__ = ["Clip", "ClipInfo", "Store", "StoreWriter", "is_held_out"]

@@ -1,0 +1,44 @@
+"""One clip's arrays as one HDF5 file."""
+
+import io
+import math
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from world_model.data.clip import Clip
+from world_model.data.images import decode_jpeg, encode_jpeg
+
+# Eight 64x64 frames: a random run of 32 then unpacks a fifth more than it needs, in five reads.
+CHUNK_BYTES = 100_000
+
+
+def pack_clip(clip: Clip, jpeg: bool) -> memoryview:
+    """The bytes of the file. It is built in memory, because HDF5 does not recover from a failed write."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        for name, array in clip.arrays().items():
+            if name == "frames" and jpeg:
+                pictures = [encode_jpeg(frame) for frame in array]
+                file["jpeg"] = np.concatenate(pictures)
+                file["jpeg_offsets"] = np.cumsum([0, *map(len, pictures)])
+            elif name in ("frames", "masks"):
+                run = min(len(array), max(1, CHUNK_BYTES // math.prod(array.shape[1:])))
+                file.create_dataset(name, data=array, chunks=(run, *array.shape[1:]), compression="lzf")
+            else:
+                file[name] = array
+    return buffer.getbuffer()
+
+
+def unpack_arrays(path: Path, start: int, stop: int) -> dict[str, np.ndarray]:
+    """Rows `start` to `stop` of each of a clip's arrays."""
+    # The files never change once written, and network file systems often refuse locks.
+    with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
+        names = set(file)
+        arrays = {name: file[name][start:stop] for name in names - {"jpeg", "jpeg_offsets"}}
+        if "jpeg" in names:
+            offsets = file["jpeg_offsets"][start : stop + 1]
+            pictures = np.split(file["jpeg"][offsets[0] : offsets[-1]], offsets[1:-1] - offsets[0])
+            arrays["frames"] = np.stack([decode_jpeg(picture) for picture in pictures])
+    return arrays

@@ -1,0 +1,63 @@
+"""Writing animations. Frames are uint8 RGB, (H, W, 3)."""
+
+import io
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from world_model.files import atomic
+
+
+def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    """Write an H.264 MP4, one frame at a time. An odd side gains a repeated line, since players need even ones."""
+    import av
+
+    rest = iter(frames)
+    first = _first(rest)
+    height, width = first.shape[:2]
+    with atomic(Path(path)) as partial, av.open(str(partial), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": "17"})
+        stream.height, stream.width, stream.pix_fmt = height + height % 2, width + width % 2, "yuv420p"
+        for frame in chain([first], rest):
+            if frame.shape != first.shape:
+                raise ValueError(f"Expected every frame to have shape {first.shape}, got {frame.shape}")
+            even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+        container.mux(stream.encode())
+
+
+def write_gif(target: str | Path | IO[bytes], frames: Iterable[np.ndarray], fps: float) -> None:
+    """Write a looping GIF to a path or an open file."""
+    if isinstance(target, str | Path):
+        with atomic(Path(target)) as partial, partial.open("wb") as file:
+            write_gif(file, frames, fps)
+        return
+    rest = iter(frames)
+    first = Image.fromarray(_first(rest))
+    # GIF counts in hundredths of a second, and browsers slow down anything under two.
+    duration = 10 * max(2, round(100 / fps))
+    first.save(target, "GIF", save_all=True, append_images=map(Image.fromarray, rest), duration=duration, loop=0)
+
+
+def log_animation(writer: Any, tag: str, frames: Iterable[np.ndarray], fps: float, step: int) -> None:
+    """Show an animation among a TensorBoard `SummaryWriter`'s images. Its own `add_video` needs an obsolete MoviePy."""
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    gif = io.BytesIO()
+    write_gif(gif, frames, fps)
+    width, height = Image.open(gif).size
+    image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif.getvalue())
+    writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+
+
+def _first(frames: Iterable[np.ndarray]) -> np.ndarray:
+    for frame in frames:
+        if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
+            raise ValueError(f"Expected uint8 frames of shape (H, W, 3), got {frame.dtype} {frame.shape}")
+        return frame
+    raise ValueError("An animation needs at least one frame")
