@@ -1,0 +1,53 @@
+"""Writing results so that a kill or a full disk leaves the earlier ones whole, and reading them back."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden sibling to write a file or a new folder at, which takes the name `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.stem}.partial{path.suffix}")
+    _remove(partial)
+    try:
+        yield partial
+        for file in partial.rglob("*") if partial.is_dir() else [partial]:
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def check_version(found: object, supported: int, path: Path) -> None:
+    """Refuses a file that is not ours, or that a later release wrote."""
+    if not isinstance(found, int):
+        raise ValueError(f"{path} has no format version, so ScopeFPS did not write it")
+    if found > supported:
+        raise ValueError(f"{path} has format version {found}, and this ScopeFPS reads up to {supported}: upgrade it")

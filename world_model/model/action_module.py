@@ -1,0 +1,88 @@
+"""SCOPE's action module: sticks and buttons act on each place of the picture, through that place's own history."""
+
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from world_model.model.attention import Attention, Timeline, attend_over_time
+
+
+class ActionWindows(NamedTuple):
+    """The pad rows that each latent frame sees, as (batch, frames, rows, controls). None skips a path."""
+
+    sticks: Tensor | None
+    buttons: Tensor | None
+    # 1 where a control is unlabelled or dropped. Its value is then 0, and the learned null action stands in.
+    unknown_sticks: Tensor | None = None
+    unknown_buttons: Tensor | None = None
+
+
+class ActionCache(NamedTuple):
+    """The rings of keys and values that one block keeps between steps."""
+
+    sticks: Tensor
+    buttons: Tensor
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class ActionModule(nn.Module):
+    """Both outputs start at zero, so adding the module leaves a pretrained backbone as it was.
+
+    Parameters keep the release's names, in which the sticks are the "mouse" and the buttons the "keyboard".
+    """
+
+    def __init__(self, dim: int, heads: int, rows: int, null_action: bool, eps: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.mouse_mlp = nn.ModuleList(
+            [nn.Linear(dim + 4 * rows, dim), nn.GELU("tanh"), nn.Linear(dim, dim), nn.LayerNorm(dim)]
+        )
+        self.mouse_attn = Attention(dim, heads, eps)
+        zeroed(self.mouse_attn.o)
+
+        per_row = dim // rows
+        self.keyboard_embed = nn.ModuleList([nn.Linear(6, per_row), nn.SiLU(), nn.Linear(per_row, per_row)])
+        self.keyboard_q_proj = nn.Linear(dim, dim, bias=False)
+        self.keyboard_kv_proj = nn.Linear(per_row * rows, 2 * dim, bias=False)
+        self.keyboard_o_proj = zeroed(nn.Linear(dim, dim, bias=False))
+        self.key_attn_q_norm, self.key_attn_k_norm = nn.RMSNorm(dim, eps), nn.RMSNorm(dim, eps)
+
+        if null_action:
+            self.null_sticks = zeroed(nn.Linear(4 * rows, dim, bias=False))
+            self.null_buttons = zeroed(nn.Linear(6, per_row, bias=False))
+
+    def forward(self, x: Tensor, actions: ActionWindows, timeline: Timeline, cache: ActionCache | None) -> Tensor:
+        """x: (batch, frames, places, width)."""
+        if actions.sticks is not None:
+            steered = self._steer(x, actions.sticks, actions.unknown_sticks)
+            x = x + self.mouse_attn.over_time(steered, timeline, None if cache is None else cache.sticks)
+        if actions.buttons is not None:
+            k, v = self._press(actions.buttons, actions.unknown_buttons).chunk(2, -1)
+            norms = self.key_attn_q_norm, self.key_attn_k_norm
+            ring = None if cache is None else cache.buttons
+            pressed = attend_over_time(self.keyboard_q_proj(x), k, v, norms, self.heads, timeline, ring)
+            x = x + self.keyboard_o_proj(pressed)
+        return x
+
+    def _steer(self, x: Tensor, sticks: Tensor, unknown: Tensor | None) -> Tensor:
+        join, activate, mix, norm = self.mouse_mlp
+        # The layer reads [token, sticks]. Splitting its matrix handles the sticks once a frame, not once a token.
+        token_weight, stick_weight = join.weight.split([x.shape[-1], sticks.shape[-2] * 4], 1)
+        per_frame = F.linear(sticks.flatten(2), stick_weight, join.bias)
+        if unknown is not None:
+            per_frame = per_frame + self.null_sticks(unknown.flatten(2))
+        return norm(mix(activate(F.linear(x, token_weight) + per_frame[:, :, None]))).to(x.dtype)
+
+    def _press(self, buttons: Tensor, unknown: Tensor | None) -> Tensor:
+        """Keys and values that all places share: (batch, frames, 1, 2 * width)."""
+        embed, activate, mix = self.keyboard_embed
+        rows = embed(buttons)
+        if unknown is not None:
+            rows = rows + self.null_buttons(unknown)
+        return self.keyboard_kv_proj(mix(activate(rows)).flatten(2))[:, :, None]

@@ -1,0 +1,108 @@
+"""A small autoencoder between frames and latents, and the interface that it shares with the Wan VAE."""
+
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.models.modeling_utils import ModelMixin
+from torch import Tensor, nn
+
+
+class Codec(Protocol):
+    cell: int  # pixels to a side of one latent cell
+    frames_per_latent: int
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """uint8 (batch, time, H, W, 3) -> (batch, channels, 1 + (time - 1) // frames_per_latent, h, w)."""
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """The inverse of `encode`."""
+
+    def save_pretrained(self, folder: str, /) -> None: ...
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(width, width), _conv(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(F.silu(self.first(F.silu(x))))
+
+
+def _conv(channels_in: int, channels_out: int) -> nn.Conv2d:
+    return nn.Conv2d(channels_in, channels_out, 3, padding=1)
+
+
+class FrameCodec(ModelMixin, ConfigMixin):
+    """Codes each frame alone. Decoding is paid at every env step, so no layer works at full resolution.
+
+    Args:
+        latent_channels: values for each cell of 8x8 pixels. Each channel has zero mean and unit variance.
+        fine_width: channels at a quarter of the frame's resolution.
+        coarse_width: channels at the latent's resolution.
+        finds_objects: add a head that reads the object mask from a latent.
+    """
+
+    cell = 8
+    frames_per_latent = 1
+
+    @register_to_config
+    def __init__(
+        self, latent_channels: int = 12, fine_width: int = 64, coarse_width: int = 96, finds_objects: bool = True
+    ) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.PixelUnshuffle(4),
+            _conv(48, fine_width),
+            Residual(fine_width),
+            Residual(fine_width),
+            nn.Conv2d(fine_width, coarse_width, 4, stride=2, padding=1),
+            Residual(coarse_width),
+            Residual(coarse_width),
+            nn.Conv2d(coarse_width, latent_channels, 1),
+            nn.BatchNorm2d(latent_channels, affine=False),
+        )
+        self.decoder = nn.Sequential(
+            _conv(latent_channels, coarse_width),
+            Residual(coarse_width),
+            Residual(coarse_width),
+            nn.Conv2d(coarse_width, 4 * fine_width, 1),
+            nn.PixelShuffle(2),
+            Residual(fine_width),
+            nn.SiLU(),
+            _conv(fine_width, 48),
+        )
+        self.object_head = None
+        if finds_objects:
+            self.object_head = nn.Sequential(
+                _conv(latent_channels, 64), nn.SiLU(), _conv(64, 64), nn.SiLU(), nn.Conv2d(64, self.cell**2, 1)
+            )
+
+    def to_pixels(self, frames: Tensor) -> Tensor:
+        """uint8 (n, H, W, 3) -> (n, 3, H, W) in [-1, 1]."""
+        return (frames.permute(0, 3, 1, 2) / 127.5 - 1).to(self.encoder[1].weight.dtype)
+
+    def paint(self, latents: Tensor) -> Tensor:
+        """(n, channels, h, w) -> pixels (n, 3, H, W), unclamped."""
+        return F.pixel_shuffle(self.decoder(latents), 4)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return self.encoder(self.to_pixels(frames.flatten(0, 1))).unflatten(0, frames.shape[:2]).transpose(1, 2)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        levels = self.paint(self._images(latents)).float() * 127.5 + 128
+        frames = levels.clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+        return frames.unflatten(0, (len(latents), -1))
+
+    def objects(self, latents: Tensor) -> Tensor:
+        """The logits that a pixel shows an object: (batch, channels, time, h, w) -> (batch, time, H, W)."""
+        if self.object_head is None:
+            raise ValueError("This codec learned from footage without object masks, so it cannot find objects")
+        logits = F.pixel_shuffle(self.object_head(self._images(latents)), self.cell)
+        return logits[:, 0].unflatten(0, (len(latents), -1))
+
+    def _images(self, latents: Tensor) -> Tensor:
+        images = latents.transpose(1, 2).flatten(0, 1)
+        return images.to(self.decoder[0].weight.dtype).contiguous(memory_format=torch.channels_last)

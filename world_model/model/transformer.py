@@ -1,0 +1,220 @@
+"""The SCOPE diffusion transformer. The released model and the small streaming worlds are configurations of it."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.models.modeling_utils import ModelMixin
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from world_model import kernels
+from world_model.graphs import fused
+from world_model.model import positions
+from world_model.model.action_module import ActionCache, ActionModule, ActionWindows, zeroed
+from world_model.model.attention import Timeline
+from world_model.model.block import Block, LatentHead, OutcomeHead
+from world_model.pad import BUTTONS, CONTROLS, STICKS
+
+PATCH = 2
+
+
+class Prediction(NamedTuple):
+    latents: Tensor  # (batch, channels, frames, height, width): the velocity or the clean latent, as configured
+    outcomes: Tensor | None  # (batch, frames, 2): the logits of reward and death
+
+
+class Cache(NamedTuple):
+    """What a causal model remembers between steps. Setting a row's age to 0 makes it forget."""
+
+    blocks: list[ActionCache | None]
+    age: Tensor  # int64 (batch,); the caller advances it after a frame's last pass
+
+
+class ScopeTransformer(ModelMixin, ConfigMixin):
+    """A Wan DiT with SCOPE's action module in each block. The defaults are the release's.
+
+    Args:
+        text_dim: the width of the text encoder's output, or None for a model without text.
+        frames_per_latent: video frames, and so pad rows, to a latent frame.
+        action_window: how many latent frames' worth of pad rows each latent frame sees.
+        action_injection: "module" is SCOPE's; "global" adds the pad to the time embedding, as most video models do.
+        null_action: learn a stand-in for unknown controls, which action dropout and Action-CFG need.
+        causal_window: makes the model causal. Self-attention stays within a frame, and the action paths see this
+            many frames, their own included.
+        past_latents: how many preceding clean latents are joined by channel to the noisy one.
+        grid: (rows, columns) of tokens, for learned positions beside RoPE.
+        outcomes: add the reward and death head.
+    """
+
+    @register_to_config
+    def __init__(
+        self,
+        dim: int = 3072,
+        ffn_dim: int = 14336,
+        num_heads: int = 24,
+        num_layers: int = 30,
+        latent_channels: int = 48,
+        text_dim: int | None = 4096,
+        freq_dim: int = 256,
+        eps: float = 1e-6,
+        frames_per_latent: int = 4,
+        action_window: int = 4,
+        action_injection: Literal["module", "global", "both"] = "module",
+        null_action: bool = False,
+        causal_window: int | None = None,
+        past_latents: int = 0,
+        grid: tuple[int, int] | None = None,
+        prediction: Literal["velocity", "clean"] = "velocity",
+        outcomes: bool = False,
+    ) -> None:
+        super().__init__()
+        self.action_rows = frames_per_latent * action_window
+        self.checkpoint_activations = False
+        self.patch_embedding = nn.Conv3d(latent_channels, dim, (1, PATCH, PATCH), (1, PATCH, PATCH))
+        if past_latents:
+            self.past_embedding = nn.Linear(past_latents * latent_channels * PATCH**2, dim, bias=False)
+        if grid is not None:
+            self.position_embedding = nn.Parameter(0.3 * torch.randn(grid[0] * grid[1], dim))
+        if text_dim is not None:
+            self.text_embedding = nn.Sequential(nn.Linear(text_dim, dim), nn.GELU("tanh"), nn.Linear(dim, dim))
+        self.time_embedding = nn.Sequential(nn.Linear(freq_dim, dim), nn.SiLU(), nn.Linear(dim, dim))
+        self.time_projection = nn.Sequential(nn.SiLU(), zeroed(nn.Linear(dim, 6 * dim)))
+        if action_injection != "module":
+            pad_values = 2 * len(CONTROLS) * self.action_rows
+            self.pad_embedding = nn.Sequential(nn.Linear(pad_values, dim), nn.SiLU(), nn.Linear(dim, dim))
+
+        def action_module() -> ActionModule | None:
+            wanted = action_injection != "global"
+            return ActionModule(dim, num_heads, self.action_rows, null_action, eps) if wanted else None
+
+        self.blocks = nn.ModuleList(
+            Block(dim, ffn_dim, num_heads, eps, text_dim is not None, action_module()) for _ in range(num_layers)
+        )
+        self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
+        self.outcome_head = OutcomeHead(dim, eps) if outcomes else None
+
+    @classmethod
+    def from_release(cls, folder: str | Path) -> "ScopeTransformer":
+        """The denoiser of a SCOPE release folder."""
+        from world_model.release import load_transformer
+
+        return load_transformer(folder)
+
+    def compile_blocks(self) -> None:
+        """Fuses each block's pointwise work on a GPU. The blocks are alike, so they share one compilation."""
+        for block in self.blocks:
+            block.forward = fused(type(block).forward.__get__(block), self.device)
+
+    def new_cache(self, batch: int, places: int, dtype: torch.dtype) -> Cache:
+        like = torch.empty(self.config.dim, dtype=dtype, device=self.device)
+
+        def ring(groups: int) -> Tensor:
+            return kernels.new_cache(batch, groups, self.config.causal_window, self.config.num_heads, like)
+
+        rings = [None if block.action_attn is None else ActionCache(ring(places), ring(1)) for block in self.blocks]
+        return Cache(rings, torch.zeros(batch, dtype=torch.int64, device=self.device))
+
+    def forward(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        text: Tensor | None = None,
+        sticks: Tensor | None = None,
+        buttons: Tensor | None = None,
+        known: Tensor | None = None,
+        past: Tensor | None = None,
+    ) -> Tensor:
+        """The latents of `predict`, which describes the arguments."""
+        return self.predict(latents, timesteps, text, sticks, buttons, known, past).latents
+
+    def predict(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        text: Tensor | None = None,
+        sticks: Tensor | None = None,
+        buttons: Tensor | None = None,
+        known: Tensor | None = None,
+        past: Tensor | None = None,
+        cache: Cache | None = None,
+    ) -> Prediction:
+        """One denoising pass over a clip, or with a `cache` over the next frame.
+
+        Args:
+            latents: noisy, (batch, channels, frames, height, width).
+            timesteps: (batch, frames), from 0 (clean) to 1000 (noise).
+            text: the text encoder's output, (batch, words, text_dim).
+            sticks: (batch, rows, 4). A bidirectional model takes a row for each video frame. A causal one takes the
+                `action_rows` that lead to its first latent frame, and `frames_per_latent` more for each further one.
+            buttons: (batch, rows, 6), 0 or 1. Leaving out sticks or buttons skips that path.
+            known: bool (batch, rows, 10). Where False, the null action stands in.
+            past: (batch, past_latents * channels, frames, height, width): each frame's predecessors, oldest first.
+        """
+        config, dtype = self.config, self.patch_embedding.weight.dtype
+        batch, _, frames, height, width = latents.shape
+        rows, columns, head_size = height // PATCH, width // PATCH, config.dim // config.num_heads
+
+        x = F.linear(_patches(latents.to(dtype)), self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
+        if past is not None:
+            x = x + self.past_embedding(_patches(past.to(dtype)))
+        if config.grid is not None:
+            x = x + self.position_embedding.to(x.dtype)
+        if text is not None:
+            text = self.text_embedding(text.to(dtype))
+        actions = self._action_windows(sticks, buttons, known, frames, dtype)
+        time = self.time_embedding(positions.sinusoid(timesteps, config.freq_dim).to(dtype))
+        if config.action_injection != "module":
+            time = time + self.pad_embedding(torch.cat([part for part in actions if part is not None], -1).flatten(2))
+        modulation = self.time_projection(time).unflatten(-1, (6, -1))
+
+        span = frames if config.causal_window is None else 1
+        rotation = positions.grid_rotation(span, rows, columns, head_size, x.device)
+        age = None if cache is None else cache.age
+        moments = torch.arange(frames, device=x.device) if age is None else age
+        timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
+        for index, block in enumerate(self.blocks):
+            inputs = x, modulation, text, actions, rotation, timeline, None if cache is None else cache.blocks[index]
+            recompute = self.checkpoint_activations and torch.is_grad_enabled()
+            x = (
+                checkpoint(block, *inputs, use_reentrant=False, preserve_rng_state=False)
+                if recompute
+                else block(*inputs)
+            )
+
+        patches = self.head(x, time).view(batch, frames, rows, columns, PATCH, PATCH, -1)
+        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape)
+        return Prediction(output, None if self.outcome_head is None else self.outcome_head(x))
+
+    def _action_windows(
+        self, sticks: Tensor | None, buttons: Tensor | None, known: Tensor | None, frames: int, dtype: torch.dtype
+    ) -> ActionWindows:
+        config = self.config
+        if known is not None and not config.null_action:
+            raise ValueError("This model has no null action, so it cannot take `known`")
+
+        def windows(rows: Tensor) -> Tensor:
+            lead = self.action_rows if config.causal_window is None else 0
+            needed = self.action_rows - lead + config.frames_per_latent * (frames - 1)
+            if rows.shape[1] < max(needed, 1):
+                raise ValueError(f"Expected at least {needed} pad rows for {frames} latent frames, got {rows.shape[1]}")
+            if lead:
+                rows = torch.cat([rows[:, :1].expand(-1, lead, -1), rows], 1)
+            return rows.to(dtype).unfold(1, self.action_rows, config.frames_per_latent)[:, :frames].mT.contiguous()
+
+        def path(values: Tensor | None, controls: slice) -> tuple[Tensor | None, Tensor | None]:
+            if values is None or not config.null_action:
+                return None if values is None else windows(values), None
+            unknown = torch.zeros_like(values, dtype=torch.bool) if known is None else ~known[..., controls]
+            return windows(values.masked_fill(unknown, 0)), windows(unknown)
+
+        (sticks, unknown_sticks), (buttons, unknown_buttons) = path(sticks, STICKS), path(buttons, BUTTONS)
+        return ActionWindows(sticks, buttons, unknown_sticks, unknown_buttons)
+
+
+def _patches(latents: Tensor) -> Tensor:
+    """(batch, channels, frames, height, width) -> (batch, frames, places, channels * 4)."""
+    cells = latents.unflatten(4, (-1, PATCH)).unflatten(3, (-1, PATCH))
+    return cells.permute(0, 2, 3, 5, 1, 4, 6).flatten(4).flatten(2, 3)

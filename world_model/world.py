@@ -1,0 +1,183 @@
+"""A world: a transformer, its codec, the moments that dreams begin from, and a card that says where it came from."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from world_model.causal import CausalStepper
+from world_model.devices import compute_dtype, resolve_device
+from world_model.files import atomic, check_version, read_json, write_json
+from world_model.model.codec import Codec, FrameCodec
+from world_model.model.transformer import ScopeTransformer
+from world_model.pad import CONTROLS
+from world_model.starts import StartBank
+from world_model.stepping import Start, Stepper
+
+FORMAT_VERSION = 1
+BUNDLED = Path(__file__).parent / "bundled"
+
+
+@dataclass(frozen=True)
+class WorldConfig:
+    fps: float
+    frame_size: tuple[int, int]  # height, width
+    sigmas: tuple[float, ...]  # the noise level of each denoising pass, from 1 downwards
+    tasks: tuple[str, ...] = ()  # the scenes that have starts; the first is the default
+    controls: tuple[str, ...] = CONTROLS  # those that the footage labelled
+    reward_range: tuple[float, float] | None = None  # of one step; None if the footage had no rewards
+    has_endings: bool = False
+    text_encoder: str | None = None  # the folder or Hub id that embeds new prompts
+
+
+@dataclass
+class World:
+    config: WorldConfig
+    transformer: ScopeTransformer
+    codec: Codec
+    starts: StartBank | None = None
+    prompts: dict[str, Tensor] = field(default_factory=dict)  # embedded, (words, text_dim); the first is the default
+    card: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return self.transformer.device
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return self.config.tasks
+
+    @cached_property
+    def latent_shape(self) -> tuple[int, int, int]:
+        """(channels, h, w) of one latent frame."""
+        height, width = self.config.frame_size
+        return self.transformer.config.latent_channels, height // self.codec.cell, width // self.codec.cell
+
+    def stepper(self, batch_size: int, guidance: float = 1.0, prompt: str | None = None) -> Stepper:
+        """A batch of dreams. `guidance` is the Action-CFG scale, and 1 turns it off."""
+        if self.transformer.config.causal_window is None:
+            from world_model.clip_stepper import ClipStepper
+
+            return ClipStepper(self, batch_size, guidance, prompt)
+        return CausalStepper(self, batch_size, guidance, self.text(prompt))
+
+    def text(self, prompt: str | None = None) -> Tensor | None:
+        """The embedded prompt, (1, words, text_dim), or None in a world without text."""
+        if self.transformer.config.text_dim is None:
+            if prompt:
+                raise ValueError("This world was trained without captions, so it takes no prompt")
+            return None
+        prompt = next(iter(self.prompts), "") if prompt is None else prompt
+        if prompt not in self.prompts:
+            from world_model.release.text import embed_prompts
+
+            self.prompts[prompt] = embed_prompts(self.config.text_encoder, [prompt], self.device)[0]
+        return self.prompts[prompt][None].to(self.device)
+
+    @torch.no_grad()
+    def start_from(self, frames: Tensor, actions: Tensor | None = None) -> Start:
+        """Begins dreams at the last of `frames`, uint8 (batch, time, H, W, 3).
+
+        `actions`, (batch, rows, 10), is the input that led to that frame. What is missing of either is taken as
+        standing still, so a single picture will do.
+        """
+        config, frames = self.transformer.config, frames.to(self.device)
+        context, stride = max(config.past_latents, 1), config.frames_per_latent
+        recent = torch.arange(-1 - stride * (context - 1), 0, device=self.device).clamp(min=-frames.shape[1])
+        rows = self.transformer.action_rows - stride
+        lead_up = torch.zeros(len(frames), rows, len(CONTROLS), device=self.device)
+        if actions is not None:
+            lead_up = torch.cat([lead_up, actions.to(lead_up)], 1)[:, actions.shape[1] :]
+        return Start(frames[:, -1], self.codec.encode(frames[:, recent]), lead_up)
+
+    def save(self, folder: Path) -> None:
+        """Writes the world as a new folder, with its weights in their present precision."""
+        if folder.exists() and any(folder.iterdir()):
+            raise FileExistsError(f"{folder} exists already, and a world is never overwritten")
+        with atomic(folder) as partial:
+            self.transformer.save_pretrained(partial / "transformer")
+            self.codec.save_pretrained(str(partial / "codec"))
+            if self.starts is not None:
+                self.starts.save(partial / "starts.npz")
+            if self.prompts:
+                embeddings = torch.stack([embedding.cpu() for embedding in self.prompts.values()])
+                save_file({"embeddings": embeddings}, partial / "prompts.safetensors")
+            write_json(partial / "card.json", self.card)
+            manifest = {"format_version": FORMAT_VERSION, **asdict(self.config), "prompts": list(self.prompts)}
+            write_json(partial / "world.json", manifest)
+
+
+def load_world(
+    source: str | Path | None = None, device: str | torch.device = "cpu", dtype: torch.dtype | None = None
+) -> World:
+    """Loads the bundled world, or `source`: a world folder, a training run, a SCOPE release, or the Hub id of one.
+
+    `dtype` defaults to bfloat16 where the device has it.
+    """
+    device, folder = resolve_device(device), locate(source)
+    if not (folder / "world.json").is_file():
+        from world_model.release import is_release, load_release
+
+        if is_release(folder):
+            return load_release(folder, device)
+        raise FileNotFoundError(f"{folder} is neither a world (it has no world.json) nor a SCOPE release")
+
+    manifest = read_json(folder / "world.json")
+    check_version(manifest.pop("format_version", None), FORMAT_VERSION, folder / "world.json")
+    prompts = manifest.pop("prompts")
+    fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in manifest.items()}
+    config, dtype = WorldConfig(**fields), dtype or compute_dtype(device)
+    embeddings = load_file(folder / "prompts.safetensors")["embeddings"] if prompts else []
+    return World(
+        config,
+        _load_weights(ScopeTransformer, folder / "transformer", dtype).to(device),
+        load_codec(folder / "codec", device, dtype),
+        StartBank.load(folder / "starts.npz") if config.tasks else None,
+        dict(zip(prompts, embeddings, strict=True)),
+        read_json(folder / "card.json"),
+    )
+
+
+def locate(source: str | Path | None) -> Path:
+    """The local folder that `source` names, downloading it if it is a Hub id."""
+    if source is None or source == "bundled":
+        return BUNDLED
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return folder / "world" if (folder / "world" / "world.json").is_file() else folder
+    # A mistyped path such as worlds/mien should not be sent to the Hub.
+    if not isinstance(source, str) or len(folder.parts) != 2 or folder.is_absolute() or folder.parent.exists():
+        raise FileNotFoundError(f"There is no world folder at {source}")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(source))
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise FileNotFoundError(f"{source} is not a folder here, and the Hub did not serve it: {cause}") from error
+
+
+def load_codec(folder: Path, device: torch.device, dtype: torch.dtype) -> Codec:
+    if read_json(folder / "config.json").get("_class_name") == FrameCodec.__name__:
+        return _load_weights(FrameCodec, folder, dtype).to(device, memory_format=torch.channels_last)
+    from world_model.release.vae import WanCodec
+
+    return _load_weights(WanCodec, folder, dtype).to(device)
+
+
+def _load_weights(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
+    try:
+        model, report = kind.from_pretrained(
+            folder, dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
+        )
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise ValueError(f"Cannot load {folder}: {str(error).splitlines()[0]}") from error
+    # Diffusers only warns of these, and would leave such weights without values.
+    if strays := [*report["missing_keys"], *report["unexpected_keys"]]:
+        raise ValueError(f"The weights in {folder} do not fit its config.json: see {sorted(strays)[0]}")
+    return model.eval().requires_grad_(False)
