@@ -1,0 +1,1 @@
+"""The real game: ViZDoom with the dream's spaces, tasks and rewards."""

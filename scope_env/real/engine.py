@@ -1,0 +1,106 @@
+"""Starts and stops a ViZDoom engine with our game changes, leaving neither files nor processes behind."""
+
+import os
+import shutil
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+try:
+    import vizdoom
+except ImportError as error:
+    raise ImportError("The real game needs ViZDoom: pip install vizdoom") from error
+
+from scope_env.real.scenes import LEVELS
+
+HERE = Path(__file__).parent
+FREEDOOM = Path(vizdoom.root_path) / "freedoom2.wad"
+ENGINE_ERRORS = (
+    vizdoom.ViZDoomErrorException,
+    vizdoom.ViZDoomIsNotRunningException,
+    vizdoom.ViZDoomUnexpectedExitException,
+)
+# Width by height. The smallest that covers the frame is drawn, and then shrunk to it.
+RESOLUTIONS = ((160, 120), (320, 240), (640, 480), (1024, 768), (1600, 1200))
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def naming_crashes(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Turns ViZDoom's own exceptions into one that callers can catch without importing it."""
+
+    @wraps(call)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return call(*args, **kwargs)
+        except ENGINE_ERRORS as error:
+            raise ChildProcessError(f"The game's engine stopped: {error}") from error
+
+    return guarded
+
+
+class Engine:
+    """One engine process. `game` is configured for `scene`; add buttons to it, then call its `init`."""
+
+    def __init__(self, scene: str, frame_size: tuple[int, int]) -> None:
+        self.game = _configured_game(scene, frame_size)
+        folder = Path(tempfile.mkdtemp(prefix="scope-game-"))
+        lifeline = _supervise(self.game, folder) if os.name == "posix" else None
+        self.close = weakref.finalize(self, _stop, self.game, folder, lifeline, os.getpid())
+        with zipfile.ZipFile(folder / "scope.pk3", "w") as changes:
+            for name in ("DECORATE", "KEYCONF"):
+                changes.write(HERE / name, name)
+        self.game.set_doom_config_path(str(folder / "settings.ini"))
+        # Game arguments are split at spaces, which the launcher's working directory lets us avoid.
+        self.game.add_game_args(f"-file {folder / 'scope.pk3' if lifeline is None else 'scope.pk3'}")
+
+
+def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGame:
+    height, width = frame_size
+    covering = [(w, h) for w, h in RESOLUTIONS if w >= width > 0 and h >= height > 0]
+    if not covering:
+        raise ValueError(f"frame_size must lie between (1, 1) and {RESOLUTIONS[-1][::-1]}, got {frame_size}")
+    game = vizdoom.DoomGame()
+    game.set_doom_game_path(str(FREEDOOM))
+    if scene in LEVELS:
+        game.set_doom_map(scene)
+    else:
+        game.set_doom_scenario_path(str(Path(vizdoom.scenarios_path) / f"{scene}.wad"))
+    game.set_doom_skill(3)
+    game.set_screen_resolution(getattr(vizdoom.ScreenResolution, "RES_{}X{}".format(*covering[0])))
+    game.set_screen_format(vizdoom.ScreenFormat.RGB24)
+    game.set_window_visible(False)
+    game.set_render_hud(False)
+    game.set_render_crosshair(False)
+    game.set_render_messages(False)
+    game.set_render_screen_flashes(False)
+    game.set_render_weapon(True)
+    game.set_episode_start_time(10)
+    game.add_game_args("+freelook 1 +sv_allowjump 1 +sv_cheats 1")
+    return game
+
+
+def _supervise(game: vizdoom.DoomGame, folder: Path) -> int:
+    """Routes the engine's start through launch.sh, and returns the descriptor whose closing kills it."""
+    launcher = folder / "launch.sh"
+    shutil.copyfile(HERE / "launch.sh", launcher)
+    launcher.chmod(0o700)
+    (folder / "engine").symlink_to(vizdoom.exe_path)
+    game.set_vizdoom_path(str(launcher))
+    os.mkfifo(folder / "lifeline")
+    return os.open(folder / "lifeline", os.O_RDWR)
+
+
+def _stop(game: vizdoom.DoomGame, folder: Path, lifeline: int | None, owner: int) -> None:
+    if os.getpid() != owner:  # a forked child must not stop its parent's engine
+        return
+    game.close()
+    if lifeline is not None:
+        os.write(lifeline, b"\n")
+        os.close(lifeline)
+    shutil.rmtree(folder, ignore_errors=True)

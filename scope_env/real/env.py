@@ -1,0 +1,53 @@
+"""`ScopeFPSReal-v0`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from scope_env import TASKS
+from scope_env.real import spaces
+from scope_env.real.game import FPS, FRAME_SIZE, Game, draw_seed
+
+
+class RealEnv(gymnasium.Env[np.ndarray, Any]):
+    """The real game. A step with a kill or a health pickup pays 1, and death terminates the episode.
+
+    Info holds `health` (0 to 100) and `magazine` (0 to 8). Unless `labels` is off, it also holds `pose` (x, y, heading
+    in degrees), `mask` (bool (H, W): living enemies and health kits), and the visible `enemies` and `kits`, each a
+    tuple of (bearing in degrees to the right, distance), nearest first.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: str = TASKS[0],
+        action_mode: str = "box",
+        render_mode: str | None = None,
+        frame_size: tuple[int, int] = FRAME_SIZE,
+        labels: bool = True,
+    ) -> None:
+        self.task, self.render_mode = task, render_mode
+        self.action_space = spaces.action_space(action_mode)
+        self.observation_space = spaces.observation_space(frame_size)
+        self._game = Game(task, frame_size, labels)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._game.start(draw_seed(self.np_random))
+        return self._game.observe()
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        game = self._game
+        scored = game.advance(spaces.to_pad(action, ()).tolist())
+        frame, info = game.observe()
+        return frame, float(scored), game.dead, game.over and not game.dead, info  # a level's exit truncates
+
+    def render(self) -> Any:
+        return self._game.observe()[0] if self.render_mode else None
+
+    def close(self) -> None:
+        self._game.close()
