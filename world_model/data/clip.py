@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, fields, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -114,7 +115,14 @@ class Clip:
             raise ValueError("Expected finite rewards")
 
 
-def is_held_out(info: ClipInfo | Clip, share: float = 0.03) -> bool:
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def split(self) -> str | None: ...
+
+
+def is_held_out(info: Named, share: float = 0.03) -> bool:
     """Whether training must leave this clip for evaluation.
 
     The source's own split decides; without one, a hash of the name does, so adding clips never moves the others.

@@ -31,11 +31,11 @@ def pack_clip(clip: Clip, jpeg: bool) -> memoryview:
     return buffer.getbuffer()
 
 
-def unpack_arrays(path: Path, start: int, stop: int) -> dict[str, np.ndarray]:
-    """Rows `start` to `stop` of each of a clip's arrays."""
+def unpack_arrays(path: Path, start: int, stop: int, only: set[str] | None = None) -> dict[str, np.ndarray]:
+    """Rows `start` to `stop` of a clip's arrays, or of those in `only` that it has."""
     # The files never change once written, and network file systems often refuse locks.
     with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
-        names = set(file)
+        names = set(file) if only is None else set(file) & only
         arrays = {name: file[name][start:stop] for name in names - {"jpeg", "jpeg_offsets"}}
         if "jpeg" in names:
             offsets = file["jpeg_offsets"][start : stop + 1]

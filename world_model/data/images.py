@@ -42,6 +42,13 @@ def centre_crop(source: tuple[int, int], target: tuple[int, int]) -> tuple[slice
     return slice(top, top + height), slice(left, left + width)
 
 
+def shrink(frame: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
+    """Footage, (H, W, ...), centre-cropped and averaged down to `size` as video is. None keeps its own."""
+    if size is None or frame.shape[:2] == size:
+        return frame
+    return cv2.resize(frame[centre_crop(frame.shape[:2], size)], size[::-1], interpolation=cv2.INTER_AREA)
+
+
 def encode_jpeg(frame: np.ndarray) -> np.ndarray:
     """An RGB frame as JPEG bytes, uint8 (N,)."""
     return cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]

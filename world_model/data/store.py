@@ -7,12 +7,15 @@ Each writer owns a shard. A clip exists once its whole line is in the index, and
 a kill or a full disk cannot harm earlier clips. (Appending to one HDF5 file gives no such promise.)
 """
 
+import copy
 import json
 import math
 import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from world_model.data.clip import Clip, ClipInfo
 from world_model.data.clip_file import pack_clip, unpack_arrays
@@ -25,6 +28,11 @@ INDEX = "index.jsonl"
 def is_store(path: str | Path) -> bool:
     """Whether a writer has begun a clip in this folder."""
     return bool(_indexes(Path(path)))
+
+
+def stored_names(path: str | Path) -> set[str]:
+    """The names of the finished clips in a folder, which need not be a store yet."""
+    return {line["name"] for index in _indexes(Path(path)) for line in _read_index(index)[1:]}
 
 
 class StoreWriter:
@@ -109,18 +117,34 @@ class Store:
     def __len__(self) -> int:
         return len(self.clips)
 
+    def read_actions(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """A clip's actions and which are known, both (T, 10), without the cost of its frames."""
+        arrays = self._unpack(index, 0, self.clips[index].length, {"actions", "known"})
+        return arrays["actions"], arrays.get("known", np.ones_like(arrays["actions"], bool))
+
+    def only(self, index: int) -> Self:
+        """A store of that one clip, which is cheap to send to another process."""
+        single = copy.copy(self)
+        single.clips, single._files = [self.clips[index]], [self._files[index]]
+        return single
+
     def read(self, index: int, start: int = 0, stop: int | None = None) -> Clip:
         """Frames `start` to `stop` of a clip, or to its end if that comes first. Only the last run is `terminated`."""
-        info, file = self.clips[index], self.path / self._files[index]
+        info = self.clips[index]
         stop = info.length if stop is None else min(stop, info.length)
         if not 0 <= start < stop:
             raise ValueError(f"No frames from {start} to {stop} in {info.name}, which has {info.length}")
-        try:
-            arrays = unpack_arrays(file, start, stop)
-        except (OSError, KeyError) as error:
-            raise ValueError(f"{file}, which holds clip {info.name}, is damaged or missing: {error}") from error
+        arrays = self._unpack(index, start, stop)
         labels = {name: getattr(info, name) for name in ("fps", "name", "scene", "split", "caption", "player")}
         return Clip(**arrays, **labels, terminated=info.terminated and stop == info.length)  # type: ignore[arg-type]
+
+    def _unpack(self, index: int, start: int, stop: int, names: set[str] | None = None) -> dict[str, np.ndarray]:
+        file = self.path / self._files[index]
+        try:
+            return unpack_arrays(file, start, stop, names)
+        except (OSError, KeyError) as error:
+            name = self.clips[index].name
+            raise ValueError(f"{file}, which holds clip {name}, is damaged or missing: {error}") from error
 
 
 def _indexes(path: Path) -> list[Path]:
