@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from scope_env import TASKS
-from scope_env.real import spaces
+from scope_env import TASKS, spaces
 from scope_env.real.game import FPS, FRAME_SIZE, Game, draw_seed
+from scope_env.window import Window
 
 
 class RealEnv(gymnasium.Env[np.ndarray, Any]):
@@ -18,36 +18,48 @@ class RealEnv(gymnasium.Env[np.ndarray, Any]):
     tuple of (bearing in degrees to the right, distance), nearest first.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": FPS}  # noqa: RUF012
 
     def __init__(
         self,
         task: str = TASKS[0],
-        action_mode: str = "box",
+        action_mode: spaces.ActionMode = "flat",
         render_mode: str | None = None,
         frame_size: tuple[int, int] = FRAME_SIZE,
         labels: bool = True,
     ) -> None:
-        self.task, self.render_mode = task, render_mode
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise ValueError(f"Unknown render_mode {render_mode!r}: expected 'rgb_array' or 'human'")
+        self.task, self.action_mode, self.render_mode = task, action_mode, render_mode
         self.action_space = spaces.action_space(action_mode)
         self.observation_space = spaces.observation_space(frame_size)
         self._game = Game(task, frame_size, labels)
+        self._window = Window(f"ScopeFPS: {task}", FPS)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        if options:
+            raise ValueError(f"The real game takes no reset options, got {list(options)}")
         super().reset(seed=seed)
         self._game.start(draw_seed(self.np_random))
-        return self._game.observe()
+        return self._observe()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         game = self._game
-        scored = game.advance(spaces.to_pad(action, ()).tolist())
-        frame, info = game.observe()
+        scored = game.advance(spaces.as_pad(action, self.action_mode).tolist())
+        frame, info = self._observe()
         return frame, float(scored), game.dead, game.over and not game.dead, info  # a level's exit truncates
 
     def render(self) -> Any:
-        return self._game.observe()[0] if self.render_mode else None
+        return self._game.observe()[0] if self.render_mode == "rgb_array" else None
 
     def close(self) -> None:
         self._game.close()
+        self._window.close()
+
+    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+        frame, info = self._game.observe()
+        if self.render_mode == "human":
+            self._window.show(frame)
+        return frame, info

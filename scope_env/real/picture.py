@@ -35,7 +35,7 @@ def with_bars(scenery: np.ndarray, health: int, magazine: int) -> np.ndarray:
 def describe_objects(state: Any, eye: tuple[float, float, float], frame_size: tuple[int, int]) -> dict[str, Any]:
     """The living enemies and health kits in a ViZDoom state, seen from `eye` (x, y, heading in degrees).
 
-    `mask` is bool (H, W). `enemies` and `kits` are tuples of (bearing in degrees to the right, distance), nearest first.
+    `mask` is bool (H, W). `enemies` and `kits` hold (bearing in degrees to the right, distance), nearest first.
     """
     x, y, heading = eye
     shown = np.zeros(256, np.uint8)

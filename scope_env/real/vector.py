@@ -9,8 +9,7 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from scope_env import EPISODE_STEPS, TASKS
-from scope_env.real import spaces
+from scope_env import EPISODE_STEPS, TASKS, spaces
 from scope_env.real.game import FPS, FRAME_SIZE, draw_seed
 from scope_env.real.scenes import check_scene
 from scope_env.real.worker import Order, Workers, usable_cores
@@ -31,7 +30,7 @@ class RealVectorEnv(VectorEnv):
         task: str | Sequence[str] = TASKS[0],
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = EPISODE_STEPS,
-        action_mode: str = "box",
+        action_mode: spaces.ActionMode = "flat",
         render_mode: str | None = None,
         frame_size: tuple[int, int] = FRAME_SIZE,
         labels: bool = False,
@@ -40,16 +39,19 @@ class RealVectorEnv(VectorEnv):
         tasks = [task] if isinstance(task, str) else list(task)
         if not tasks or not 1 <= num_envs <= MAX_ENVS:
             raise ValueError(f"Expected a task and 1 to {MAX_ENVS} envs, got {tasks} and {num_envs}")
+        if render_mode not in (None, "rgb_array"):
+            raise ValueError(f"Many real games render only as 'rgb_array', got render_mode {render_mode!r}")
         for name in tasks:
             check_scene(name)
         self.num_envs, self.render_mode, self.max_episode_steps = num_envs, render_mode, max_episode_steps
+        self.action_mode = action_mode
         self.tasks = [tasks[row % len(tasks)] for row in range(num_envs)]
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": ["rgb_array"], "render_fps": FPS}
         self.single_action_space = spaces.action_space(action_mode)
         self.single_observation_space = spaces.observation_space(frame_size)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.observation_space = spaces.batch_of_frames(frame_size, num_envs)
         self._rngs = [seeding.np_random()[0] for _ in range(num_envs)]
         self._frames = np.zeros((num_envs, *frame_size, 3), np.uint8)
         self._infos: list[dict[str, Any]] = []
@@ -81,7 +83,7 @@ class RealVectorEnv(VectorEnv):
     def step(self, actions: Any) -> Step:
         if not self._infos or (self.autoreset_mode is AutoresetMode.DISABLED and self._ended.any()):
             raise ResetNeeded("Reset before the first step, and with autoreset disabled, every row that has ended")
-        pads = spaces.to_pad(actions, (self.num_envs,)).tolist()
+        pads = spaces.as_pad(actions, self.action_mode, (self.num_envs,)).tolist()
         self._ages += 1
         scored, terminated, over = self._play(dict(enumerate(pads)) | self._new_episodes(self._ended))
         truncated = over & ~terminated

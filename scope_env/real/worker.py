@@ -33,20 +33,28 @@ class Workers:
             raise ValueError(f"Expected at least one worker, got {count}")
         count = min(count, len(scenes))
         self._workers = [_Worker(scenes[first::count], frame_size, labels) for first in range(count)]
-        self.close = weakref.finalize(self, _stop, self._workers)
+        self._in_step = True
+        self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
 
     def play(self, orders: dict[int, Order]) -> list[tuple[int, Outcome]]:
         """Carries out each row's order, all workers at once."""
+        if not self._in_step:  # unread answers would pass for new ones
+            raise ChildProcessError("An earlier step was interrupted or failed: close this env and make a new one")
+        self._in_step = False
         count = len(self._workers)
         shares: dict[_Worker, list[int]] = defaultdict(list)
         for row in orders:
             shares[self._workers[row % count]].append(row)
         for worker, rows in shares.items():
             worker.send([(row // count, orders[row]) for row in rows])
-        return [pair for worker, rows in shares.items() for pair in zip(rows, worker.receive(), strict=True)]
+        outcomes = [pair for worker, rows in shares.items() for pair in zip(rows, worker.receive(), strict=True)]
+        self._in_step = True
+        return outcomes
 
 
-def _stop(workers: list["_Worker"]) -> None:
+def _stop(workers: list["_Worker"], owner: int) -> None:
+    if os.getpid() != owner:  # a forked child must not stop its parent's games
+        return
     for worker in workers:
         worker.hang_up()
     for worker in workers:
