@@ -1,0 +1,36 @@
+"""A release folder as a `World`."""
+
+from pathlib import Path
+
+import torch
+
+from world_model.devices import compute_dtype
+from world_model.release.denoiser import denoiser_files, load_transformer
+from world_model.release.vae import VAE_FILE, read_release_vae
+from world_model.sampling import shifted_sigmas
+from world_model.world import World, WorldConfig
+
+
+def official_config(text_encoder: str | None) -> WorldConfig:
+    """The defaults of the official script."""
+    return WorldConfig(
+        fps=20,
+        frame_size=(480, 832),
+        sigmas=shifted_sigmas(30),
+        clip_frames=81,
+        text_guidance=5.0,
+        text_encoder=text_encoder,
+    )
+
+
+def is_release(folder: Path) -> bool:
+    """True of a partial download too, so that loading it names what is missing."""
+    return bool(denoiser_files(folder)) or (folder / VAE_FILE).exists()
+
+
+def load_release(folder: Path, device: torch.device, dtype: torch.dtype | None = None) -> World:
+    """The text encoder stays on disk until a prompt needs it."""
+    dtype = dtype or compute_dtype(device)
+    codec = read_release_vae(folder / VAE_FILE)
+    transformer = load_transformer(folder, device, dtype)
+    return World(official_config(str(folder.resolve())), transformer, codec.to(device, dtype))
