@@ -41,12 +41,12 @@ class RandomPlayer:
 class ScriptedPlayer:
     """Reads the real game's labels: shoots the enemy that is quickest to hit, reloads, and gathers health kits.
 
-    The defaults score best. The other styles add variety to recordings.
+    The defaults are the baseline. Other styles add variety to recordings.
     """
 
-    scatter: bool = False  # switch to the scatter gun
-    dodge: float = 0.0  # how hard to strafe from side to side
-    distance: float = 150.0  # back away from enemies nearer than this
+    scatter: bool = True  # switch to the scatter gun
+    dodge: float = 0.5  # how hard to strafe from side to side
+    distance: float = 250.0  # back away from enemies nearer than this
     roam: bool = False  # with nothing in sight, walk on instead of turning on the spot
     gain: float = 1.0  # the share of the aiming error that one step removes
 
@@ -147,4 +147,5 @@ BLIND_PATTERNS: dict[str, Player] = {
     "circle backwards": Pattern(forward=-1, turn=0.5),
     "orbit": Pattern(sideways=1, turn=-0.4),
     "run and turn": Pattern(forward=1, turn=1, corner_every=36),
+    "run, turn and hop": Pattern(forward=1, turn=1, corner_every=36, jump=True),
 }

@@ -81,7 +81,7 @@ def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGam
     game.set_render_screen_flashes(False)
     game.set_render_weapon(True)
     game.set_episode_start_time(10)
-    game.add_game_args("+freelook 1 +sv_allowjump 1 +sv_cheats 1")
+    game.add_game_args("+freelook 1 +sv_allowjump 1 +sv_cheats 1 +con_midtime 0")  # the last hides "key needed"
     return game
 
 
