@@ -1,9 +1,9 @@
 """Writing animations. Frames are uint8 RGB, (H, W, 3)."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,23 +12,39 @@ from PIL import Image
 
 from world_model.files import atomic
 
+NO_FRAMES = "An animation needs at least one frame"
 
-def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    """Write an H.264 MP4, one frame at a time. An odd side gains a repeated line, since players need even ones."""
+
+@contextmanager
+def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that adds a frame to an H.264 MP4. An odd side gains a line, since players need even ones."""
     import av
 
-    rest = iter(frames)
-    first = _first(rest)
-    height, width = first.shape[:2]
-    with atomic(Path(path)) as partial, av.open(str(partial), "w", format="mp4") as container:
+    shape: tuple[int, ...] = ()
+
+    def add(frame: np.ndarray) -> None:
+        nonlocal shape
+        height, width = _checked(frame).shape[:2]
+        if not shape:
+            shape, stream.height, stream.width = frame.shape, height + height % 2, width + width % 2
+        if frame.shape != shape:
+            raise ValueError(f"Expected every frame to have shape {shape}, got {frame.shape}")
+        even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+
+    with atomic(Path(path)) as partial, av.open(str(partial.absolute()), "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": "17"})
-        stream.height, stream.width, stream.pix_fmt = height + height % 2, width + width % 2, "yuv420p"
-        for frame in chain([first], rest):
-            if frame.shape != first.shape:
-                raise ValueError(f"Expected every frame to have shape {first.shape}, got {frame.shape}")
-            even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+        stream.pix_fmt = "yuv420p"
+        yield add
+        if not shape:
+            raise ValueError(NO_FRAMES)
         container.mux(stream.encode())
+
+
+def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    with video_writer(path, fps) as add:
+        for frame in frames:
+            add(frame)
 
 
 def write_gif(target: str | Path | IO[bytes], frames: Iterable[np.ndarray], fps: float) -> None:
@@ -37,11 +53,12 @@ def write_gif(target: str | Path | IO[bytes], frames: Iterable[np.ndarray], fps:
         with atomic(Path(target)) as partial, partial.open("wb") as file:
             write_gif(file, frames, fps)
         return
-    rest = iter(frames)
-    first = Image.fromarray(_first(rest))
+    images = (Image.fromarray(_checked(frame)) for frame in frames)
+    if (first := next(images, None)) is None:
+        raise ValueError(NO_FRAMES)
     # GIF counts in hundredths of a second, and browsers slow down anything under two.
     duration = 10 * max(2, round(100 / fps))
-    first.save(target, "GIF", save_all=True, append_images=map(Image.fromarray, rest), duration=duration, loop=0)
+    first.save(target, "GIF", save_all=True, append_images=images, duration=duration, loop=0)
 
 
 def log_animation(writer: Any, tag: str, frames: Iterable[np.ndarray], fps: float, step: int) -> None:
@@ -55,9 +72,7 @@ def log_animation(writer: Any, tag: str, frames: Iterable[np.ndarray], fps: floa
     writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
 
-def _first(frames: Iterable[np.ndarray]) -> np.ndarray:
-    for frame in frames:
-        if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
-            raise ValueError(f"Expected uint8 frames of shape (H, W, 3), got {frame.dtype} {frame.shape}")
-        return frame
-    raise ValueError("An animation needs at least one frame")
+def _checked(frame: np.ndarray) -> np.ndarray:
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
+        raise ValueError(f"Expected uint8 frames of shape (H, W, 3), got {frame.dtype} {frame.shape}")
+    return frame

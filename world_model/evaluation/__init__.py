@@ -1,0 +1,1 @@
+"""How good a world is, measured on footage that it never trained on."""
