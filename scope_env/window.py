@@ -15,7 +15,7 @@ class Window:
         self._open = False
 
     def show(self, frame: np.ndarray) -> None:
-        """Draws uint8 (H, W, 3), after waiting out the rest of the previous frame's time."""
+        """Draws uint8 (H, W, 3), then waits out the frame's time, so that input read next is fresh."""
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         import pygame
 
@@ -33,8 +33,8 @@ class Window:
         place = picture.get_rect().fit(screen.get_rect())
         screen.fill("black")
         screen.blit(pygame.transform.scale(picture, place.size), place)
-        self._clock.tick(self.fps)
         pygame.display.flip()
+        self._clock.tick(self.fps)
 
     def close(self) -> None:
         if self._open:
