@@ -31,6 +31,6 @@ def is_release(folder: Path) -> bool:
 def load_release(folder: Path, device: torch.device, dtype: torch.dtype | None = None) -> World:
     """The text encoder stays on disk until a prompt needs it."""
     dtype = dtype or compute_dtype(device)
-    codec = read_release_vae(folder / VAE_FILE)
+    codec = read_release_vae(folder / VAE_FILE, dtype).to(device)
     transformer = load_transformer(folder, device, dtype)
-    return World(official_config(str(folder.resolve())), transformer, codec.to(device, dtype))
+    return World(official_config(str(folder.resolve())), transformer, codec)

@@ -19,11 +19,10 @@ def quantize_to_fp8(transformer: ScopeTransformer) -> None:
         raise ValueError(
             f"FP8 needs an NVIDIA GPU of compute capability 8.9 or later (RTX 40, L40, H100), not {device}"
         )
-    convert_layers(transformer)
+    _convert_layers(transformer)
 
 
-def convert_layers(transformer: ScopeTransformer) -> None:
-    """The conversion on any device. A CPU emulates FP8 slowly, which serves to measure its error."""
+def _convert_layers(transformer: ScopeTransformer) -> None:
     try:
         from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow, quantize_
     except ImportError as error:

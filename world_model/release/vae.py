@@ -102,11 +102,11 @@ def wan22_codec(encoder_width: int = 160, decoder_width: int = 256) -> WanCodec:
     return WanCodec({"base_dim": encoder_width, "decoder_base_dim": decoder_width, **layout, **statistics})
 
 
-def read_release_vae(path: Path) -> WanCodec:
+def read_release_vae(path: Path, dtype: torch.dtype) -> WanCodec:
     weights = read_pth(path, RENAMES)
     encoder_width = shape_of(weights, "vae.encoder.conv_in.weight", path)[0]
     decoder_width = shape_of(weights, "vae.decoder.conv_out.weight", path)[1]
     with torch.device("meta"):
         codec = wan22_codec(encoder_width, decoder_width)
-    adopt(codec, weights, path)
+    adopt(codec, weights, path, dtype)
     return codec

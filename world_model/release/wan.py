@@ -43,16 +43,16 @@ def is_wan(folder: Path) -> bool:
 
 def load_wan(folder: Path, dtype: torch.dtype) -> World:
     """A world on the CPU that computes what the Wan model does. Only its new action modules require gradients."""
-    codec = load_wan_vae(folder / "vae").to(dtype)
+    codec = load_wan_vae(folder / "vae", dtype)
     config = official_config(str(folder.resolve()))
     return World(config, _load_backbone(folder / "transformer", codec.frames_per_latent, dtype), codec)
 
 
-def load_wan_vae(folder: Path) -> WanCodec:
+def load_wan_vae(folder: Path, dtype: torch.dtype) -> WanCodec:
     config = AutoencoderKLWan.extract_init_dict(read_json(folder / "config.json"))[0]
     with torch.device("meta"):
         codec = WanCodec(config)
-    adopt(codec.vae, dict(read_tensors(_weight_files(folder))), folder)
+    adopt(codec.vae, dict(read_tensors(_weight_files(folder))), folder, dtype)
     return codec.eval()
 
 

@@ -40,8 +40,8 @@ def shape_of(weights: Mapping[str, Tensor], name: str, path: Path) -> torch.Size
     return weights[name].shape
 
 
-def adopt(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
+def adopt(model: nn.Module, weights: Mapping[str, Tensor], source: Path, dtype: torch.dtype | None = None) -> None:
     """Makes `weights` the frozen parameters of `model`, which was built on the meta device."""
     require_shapes({name: tuple(tensor.shape) for name, tensor in weights.items()}, model.state_dict(), str(source))
-    model.load_state_dict(weights, assign=True)
+    model.load_state_dict({name: tensor.to(dtype) for name, tensor in weights.items()}, assign=True)
     model.eval().requires_grad_(False)
