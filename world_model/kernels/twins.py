@@ -1,4 +1,4 @@
-"""The attention of a SCOPE block in plain PyTorch: the specification of each kernel, its test oracle and the CPU path."""
+"""The attention of a SCOPE block in plain PyTorch: each kernel's specification, its test oracle and the CPU path."""
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +10,30 @@ def normalise_and_rotate(x: Tensor, weight: Tensor, rotation: Tensor, heads: int
 
     `rotation` holds (cos, sin) in its last axis, and broadcasts against (..., head size / 2, 2).
     """
-    normed = F.rms_norm(x.float(), x.shape[-1:], weight.float(), eps)
-    a, b = normed.unflatten(-1, (heads, -1, 2)).unbind(-1)
-    cos, sin = rotation.unsqueeze(-3).unbind(-1)
-    return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2).to(x.dtype)
+    pairs = F.rms_norm(x.float(), x.shape[-1:], weight.float(), eps).unflatten(-1, (heads, -1, 2))
+    rotation = rotation.unsqueeze(-3)
+    if torch.compiler.is_compiling():
+        (a, b), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
+        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], -1)
+    else:
+        # One pass in place of seven, but the compiler cannot fuse complex numbers.
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
+    return turned.flatten(-2).to(x.dtype)
+
+
+def visible_steps(length: int, window: int, device: torch.device) -> Tensor:
+    """bool (query, key): step i sees steps i - window + 1 to i."""
+    step = torch.arange(length, device=device)
+    lag = step[:, None] - step
+    return (lag >= 0) & (lag < window)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
+    """The library's attention. q, k: (batch, groups, length, heads, head size). v and the result end in width."""
+    mask = None if window is None else visible_steps(q.shape[2], window, q.device)
+    shape = q.shape
+    q, k, v = (x.expand(shape).flatten(0, 1).transpose(1, 2) for x in (q, k, v.unflatten(-1, shape[-2:])))
+    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(*shape[:3], -1)
 
 
 def short_attention(
@@ -32,16 +52,8 @@ def short_attention(
     q: (batch, groups, length, width), with any strides. k, v: the same, or with one group that all share.
     rotation: float32 (length, head size / 2, 2). Returns q's shape.
     """
-    batch, groups, length, _ = q.shape
     q = normalise_and_rotate(q, q_weight, rotation, heads, eps)
-    k = normalise_and_rotate(k, k_weight, rotation, heads, eps)
-    q, k, v = (x.expand_as(q).flatten(0, 1).transpose(1, 2) for x in (q, k, v.unflatten(-1, (heads, -1))))
-    mask = None
-    if window is not None:
-        step = torch.arange(length, device=q.device)
-        lag = step[:, None] - step
-        mask = (lag >= 0) & (lag < window)
-    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(batch, groups, length, -1)
+    return attend(q, normalise_and_rotate(k, k_weight, rotation, heads, eps), v, window)
 
 
 def new_cache(batch: int, groups: int, window: int, heads: int, like: Tensor) -> Tensor:
@@ -72,6 +84,8 @@ def cached_attention(
     keys, values = cache[0], cache[1]
     keys[rows, :, :, age % window] = normalise_and_rotate(k, k_weight, rotation[:, None], heads, eps)
     values[rows, :, :, age % window] = v.unflatten(-1, (heads, -1))
-    filled = (torch.arange(window, device=age.device) <= age[:, None])[:, None, None]
-    keys, values = (x.expand(-1, q.shape[1], -1, -1, -1).flatten(1, 2) for x in (keys, values))
-    return F.scaled_dot_product_attention(q.flatten(1, 2)[:, :, None], keys, values, filled).reshape(*q.shape[:2], -1)
+    # Groups that share a ring become the rows of one product. On so few keys a CPU's fused attention is slower.
+    queries = q.unflatten(1, (k.shape[1], -1)).transpose(2, 3)
+    empty = (torch.arange(window, device=age.device) > age[:, None])[:, None, None, None]
+    scores = (queries @ keys.mT * q.shape[-1] ** -0.5).masked_fill(empty, -torch.inf)
+    return (scores.softmax(-1) @ values).transpose(2, 3).reshape(*q.shape[:2], -1)

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from world_model import kernels
+from world_model.kernels.twins import visible_steps
 from world_model.model.attention import Attention, Timeline, attend_over_time
 
 
@@ -39,7 +42,7 @@ class ActionModule(nn.Module):
 
     def __init__(self, dim: int, heads: int, rows: int, null_action: bool, eps: float) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.eps = heads, eps
         self.mouse_mlp = nn.ModuleList(
             [nn.Linear(dim + 4 * rows, dim), nn.GELU("tanh"), nn.Linear(dim, dim), nn.LayerNorm(dim)]
         )
@@ -66,8 +69,10 @@ class ActionModule(nn.Module):
             k, v = self._press(actions.buttons, actions.unknown_buttons).chunk(2, -1)
             norms = self.key_attn_q_norm, self.key_attn_k_norm
             ring = None if cache is None else cache.buttons
-            pressed = attend_over_time(self.keyboard_q_proj(x), k, v, norms, self.heads, timeline, ring)
-            x = x + self.keyboard_o_proj(pressed)
+            q = self.keyboard_q_proj(x)
+            if ring is None and self._folding_pays(*x.shape[1:]):
+                return x + self._attend_folded(q, k, v, timeline)
+            x = x + self.keyboard_o_proj(attend_over_time(q, k, v, norms, self.heads, timeline, ring))
         return x
 
     def _steer(self, x: Tensor, sticks: Tensor, unknown: Tensor | None) -> Tensor:
@@ -86,3 +91,25 @@ class ActionModule(nn.Module):
         if unknown is not None:
             rows = rows + self.null_buttons(unknown)
         return self.keyboard_kv_proj(mix(activate(rows)).flatten(2))[:, :, None]
+
+    def _folding_pays(self, frames: int, places: int, width: int) -> bool:
+        return 4 * frames * self.heads <= width and 8 * self.heads <= places
+
+    def _attend_folded(self, q: Tensor, k: Tensor, v: Tensor, timeline: Timeline) -> Tensor:
+        """The button attention with its output projection applied to the few values, not to the many tokens."""
+        frames, heads = q.shape[1], self.heads
+        q, k = (
+            kernels.normalise_and_rotate(x, norm.weight, timeline.rotation[:, None], heads, self.eps)
+            for x, norm in ((q, self.key_attn_q_norm), (k, self.key_attn_k_norm))
+        )
+        own_channels = torch.eye(heads, dtype=v.dtype, device=v.device)[:, None, :, None]
+
+        def by_head(x: Tensor) -> Tensor:
+            """(batch, heads * frames, width): a row for each head of each frame, zero in the other heads' channels."""
+            return (x.reshape(len(x), 1, frames, heads, -1) * own_channels).flatten(3).flatten(1, 2)
+
+        scores = (q.flatten(3).flatten(1, 2) @ by_head(k).mT).view(*q.shape[:4], frames).float() * q.shape[-1] ** -0.5
+        if timeline.window is not None:
+            scores = scores.where(visible_steps(frames, timeline.window, q.device)[:, None, None], -torch.inf)
+        chances = scores.softmax(-1).to(v.dtype).flatten(3).flatten(1, 2)
+        return (chances @ self.keyboard_o_proj(by_head(v))).view(*q.shape[:3], -1)

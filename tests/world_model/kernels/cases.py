@@ -1,0 +1,179 @@
+"""Each kernel against its twin in full precision, and its compilation without a GPU.
+
+Triton chooses between compiling and interpreting when it is imported, so the tests run this file in its own process.
+"""
+
+import json
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from world_model.kernels import cached, rotary, short, twins
+from world_model.model import positions
+
+EPS = 1e-6
+
+
+class Shape(NamedTuple):
+    batch: int
+    groups: int
+    length: int
+    heads: int
+    size: int
+    window: int | None = None
+    shared: bool = False
+    transposed: bool = True
+
+
+SHORT = {
+    "bundled over time": Shape(2, 3, 16, 4, 64, window=8),
+    "bundled buttons": Shape(2, 8, 16, 4, 64, window=8, shared=True),
+    "bundled within a frame": Shape(2, 3, 16, 4, 64, transposed=False),
+    "odd everything": Shape(2, 3, 7, 3, 10, window=3),
+    "odd and shared": Shape(2, 11, 5, 3, 22, shared=True),
+    "several tiles": Shape(1, 2, 21, 5, 24),
+    "several tiles, shared": Shape(2, 5, 21, 3, 12, window=4, shared=True),
+    "one step": Shape(2, 2, 1, 2, 8, window=1),
+    "one group": Shape(3, 1, 6, 2, 16, window=100),
+    "longest": Shape(1, 2, 64, 2, 16, window=9),
+}
+# Here `length` is how many steps are taken.
+CACHED = {
+    "bundled over time": Shape(3, 5, 10, 4, 64, window=8),
+    "bundled buttons": Shape(3, 5, 4, 4, 64, window=8, shared=True),
+    "odd everything": Shape(3, 7, 7, 3, 10, window=3),
+    "odd and shared": Shape(3, 19, 7, 3, 10, window=5, shared=True),
+    "no memory": Shape(2, 2, 2, 2, 8, window=1),
+}
+# Positions run along the length, or where `transposed` along the groups.
+ROTARY = {
+    "long": Shape(2, 2, 9, 3, 10, transposed=False),
+    "by frame": Shape(2, 3, 4, 5, 128),
+}
+RELEASE = {"release": Shape(1, 30, 21, 24, 128), "release buttons": Shape(1, 30, 21, 24, 128, shared=True)}
+
+
+def inputs(shape, dtype, device):
+    """q, k and v as a block lays them out, then both weights. Each token has its own length, for the norm to undo."""
+    generator = torch.Generator().manual_seed(0)
+    width = shape.heads * shape.size
+
+    def tokens(groups, width):
+        sizes = (shape.length, groups) if shape.transposed else (groups, shape.length)
+        x = torch.randn(shape.batch, *sizes, width, generator=generator)
+        x = (x * (0.5 + 2 * torch.rand(shape.batch, *sizes, 1, generator=generator))).to(device, dtype)
+        return x.transpose(1, 2) if shape.transposed else x
+
+    k, v = tokens(1, 2 * width).chunk(2, -1) if shape.shared else (tokens(shape.groups, width) for _ in range(2))
+    weights = ((1 + 0.3 * torch.randn(width, generator=generator)).to(device) for _ in range(2))
+    return tokens(shape.groups, width), k, v, *weights
+
+
+def error(actual, expected):
+    assert actual.shape == expected.shape
+    return ((actual.double() - expected).norm() / expected.norm().clamp(min=1)).nan_to_num(1e9).item()
+
+
+def short_results(function, shape, tensors):
+    leaves = [x.detach().requires_grad_() for x in tensors]
+    rotation = positions.rotation(torch.arange(shape.length, device=leaves[0].device), shape.size)
+    out = function(*leaves, rotation, shape.heads, shape.window, EPS)
+    grad = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(out)
+    return out.detach(), *torch.autograd.grad(out, leaves, grad)
+
+
+def short_errors(shape, dtype, device, function=short.short_attention):
+    tensors = inputs(shape, dtype, device)
+    actual = short_results(function, shape, tensors)
+    expected = short_results(twins.short_attention, shape, [x.cpu().double() for x in tensors])
+    names = "out", "q", "k", "v", "q_weight", "k_weight"
+    return {name: error(a.cpu(), e) for name, a, e in zip(names, actual, expected, strict=True)}
+
+
+def cached_results(function, shape, tensors):
+    """Steps rows of different ages, one of which is reset on the way and so meets stale slots."""
+    q, k, v, *weights = tensors
+    cache = twins.new_cache(shape.batch, k.shape[1], shape.window, shape.heads, q[0, 0, 0])
+    cache.copy_(torch.randn(cache.shape, generator=torch.Generator().manual_seed(1)).bfloat16())
+    age = torch.tensor([0, 2, 2**33 + 1], device=q.device)[: shape.batch]
+    outs = []
+    for step in range(shape.length):
+        now = (x[:, :, step] for x in (q, k, v))
+        outs.append(function(*now, *weights, positions.rotation(age, shape.size), shape.heads, cache, age, EPS))
+        age += 1
+        age[1] *= step != 2
+    return torch.stack(outs), cache
+
+
+def cached_errors(shape, dtype, device, function=cached.cached_attention):
+    tensors = inputs(shape, dtype, device)
+    actual = cached_results(function, shape, tensors)
+    expected = cached_results(twins.cached_attention, shape, [x.cpu().double() for x in tensors])
+    return {name: error(a.cpu(), e) for name, a, e in zip(("out", "cache"), actual, expected, strict=True)}
+
+
+def rotary_results(function, shape, tensors):
+    x, _, _, weight, _ = tensors
+    moments = torch.arange(shape.groups)[:, None] if shape.transposed else torch.arange(shape.length)
+    return function(x, weight, positions.rotation(moments.to(x.device), shape.size), shape.heads, EPS)
+
+
+def rotary_errors(shape, dtype, device):
+    tensors = inputs(shape, dtype, device)
+    expected = rotary_results(twins.normalise_and_rotate, shape, [x.cpu().double() for x in tensors])
+    return {"out": error(rotary_results(rotary.normalise_and_rotate, shape, tensors).cpu(), expected)}
+
+
+CHECKS = {
+    f"{family}: {name}": (check, shape)
+    for family, check, shapes in (
+        ("short", short_errors, SHORT),
+        ("cached", cached_errors, CACHED),
+        ("rotary", rotary_errors, ROTARY),
+    )
+    for name, shape in shapes.items()
+}
+
+
+def compile_for(capability, short_shapes, cached_shapes, rotary_shapes=()):
+    """The kernels that the real launchers would run on such a GPU, compiled but not started."""
+    driver = mock.Mock()
+    driver.get_current_device.return_value = capability
+    driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
+    triton.runtime.driver.set_active(driver)
+    run, kernels = triton.JITFunction.run, []
+
+    def only_compile(self, *args, warmup, **options):
+        kernels.append(run(self, *args, warmup=True, **options))
+
+    with mock.patch.object(triton.JITFunction, "run", only_compile):
+        for shape in short_shapes:
+            short_results(short.short_attention, shape, inputs(shape, torch.bfloat16, "cpu"))
+        for shape in cached_shapes:
+            cached_results(cached.cached_attention, shape._replace(length=1), inputs(shape, torch.bfloat16, "cpu"))
+        for shape in rotary_shapes:
+            rotary_results(rotary.normalise_and_rotate, shape, inputs(shape, torch.bfloat16, "cpu"))
+    return kernels
+
+
+def interpret():
+    return {name: check(shape, torch.float32, "cpu") for name, (check, shape) in CHECKS.items()}
+
+
+def build():
+    shapes = [SHORT["bundled buttons"]], [CACHED["bundled over time"]], [ROTARY["by frame"]]
+    return {
+        capability: [
+            {"name": kernel.name, "shared": kernel.metadata.shared, "ptx": kernel.asm["ptx"]}
+            for kernel in compile_for(capability, *shapes)
+        ]
+        for capability in (80, 90)
+    }
+
+
+if __name__ == "__main__":
+    json.dump({"interpret": interpret, "build": build}[sys.argv[1]](), sys.stdout)
