@@ -18,6 +18,15 @@ def observation_space(frame_size: tuple[int, int]) -> spaces.Box:
     return spaces.Box(0, 255, (*frame_size, 3), np.uint8)
 
 
+def batch_of_frames(frame_size: tuple[int, int], rows: int) -> spaces.Box:
+    """`batch_space` of the observation space, whose four arrays of bounds would take 400 MB at 8,192 rows."""
+    space = observation_space(frame_size)
+    space._shape = (rows, *space.shape)
+    for bound in ("low", "high", "bounded_below", "bounded_above"):
+        setattr(space, bound, np.broadcast_to(getattr(space, bound), space.shape))
+    return space
+
+
 def action_space(mode: ActionMode) -> spaces.Space[Any]:
     if mode == "flat":
         return spaces.Box(-1, 1, (len(CONTROLS),), np.float32)

@@ -50,7 +50,7 @@ class CausalStepper:
 
         self.model.compile_blocks()
         self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
-        self._decode = fused(self._decode, device)  # type: ignore[method-assign]
+        self._decode = fused(world.decode_last, device)
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
         self.latents.copy_(where_rows(rows, start.latents, self.latents))
@@ -96,11 +96,6 @@ class CausalStepper:
             acted, null = output.chunk(2)
             output = null.lerp(acted, self.guidance)
         return Prediction(output, None if logits is None else logits[: len(latent), 0])
-
-    def _decode(self, history: Tensor) -> Tensor:
-        # A codec that compresses time reads a lone latent as a single frame, so it needs the predecessors too.
-        needed = history[:, :, -1:] if self.frames_per_step == 1 else history
-        return self.world.codec.decode(needed)[:, -self.frames_per_step :]
 
     def _read(self, logits: Tensor | None) -> tuple[Tensor, Tensor]:
         config = self.world.config

@@ -1,6 +1,8 @@
 """What every command shares: arguments from a dataclass, and a user's mistake as one line."""
 
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -17,8 +19,28 @@ def one_line_errors() -> Iterator[None]:
         yield
     except (ValueError, OSError, ImportError, MemoryError) as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Stopped.", file=sys.stderr)
         sys.exit(130)
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, so that a loop can stop where its state is whole. A second one raises."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+
+    def note(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def run(command: Callable[[Settings], object], settings: type[Settings], args: Sequence[str] | None = None) -> None:

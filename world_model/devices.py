@@ -27,3 +27,8 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Autocast to `compute_dtype`. Casts are not cached, since a cached one would outlive a CUDA graph's capture."""
+    return torch.autocast(device.type, torch.bfloat16, compute_dtype(device) == torch.bfloat16, cache_enabled=False)

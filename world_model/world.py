@@ -33,6 +33,8 @@ class WorldConfig:
     reward_range: tuple[float, float] | None = None  # of one step; None if the footage had no rewards
     has_endings: bool = False
     text_encoder: str | None = None  # the folder or Hub id that embeds new prompts
+    clip_frames: int = 81  # the length of clip that a bidirectional world was trained on
+    text_guidance: float = 1.0  # against the release's negative prompt
 
 
 @dataclass
@@ -95,6 +97,12 @@ class World:
             lead_up = torch.cat([lead_up, actions.to(lead_up)], 1)[:, actions.shape[1] :]
         return Start(frames[:, -1], self.codec.encode(frames[:, recent]), lead_up)
 
+    def decode_last(self, latents: Tensor) -> Tensor:
+        """The frames of the last of `latents`: (batch, channels, context, h, w) -> uint8 (batch, time, H, W, 3)."""
+        stride = self.codec.frames_per_latent
+        # A codec that compresses time reads a lone latent as a single frame, so it needs the predecessors too.
+        return self.codec.decode(latents[:, :, -1:] if stride == 1 else latents)[:, -stride:]
+
     def save(self, folder: Path) -> None:
         """Writes the world as a new folder, with its weights in their present precision."""
         if folder.exists() and any(folder.iterdir()):
@@ -124,7 +132,7 @@ def load_world(
         from world_model.release import is_release, load_release
 
         if is_release(folder):
-            return load_release(folder, device)
+            return load_release(folder, device, dtype)
         raise FileNotFoundError(f"{folder} is neither a world (it has no world.json) nor a SCOPE release")
 
     manifest = read_json(folder / "world.json")

@@ -1,5 +1,7 @@
 """Sinusoids for the noise level, and rotary tables for places and times."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ def _angles(positions: Tensor, channels: int) -> Tensor:
     # float64: an episode may run for millions of steps, where float32 would lose the phase. Apple GPUs lack it.
     dtype = torch.float32 if positions.device.type == "mps" else torch.float64
     exponents = torch.arange(0, channels, 2, dtype=dtype, device=positions.device) / channels
-    return positions.to(dtype)[..., None] * 10000.0**-exponents
+    return positions.to(dtype)[..., None] * torch.exp(-math.log(10000) * exponents)
 
 
 def sinusoid(timesteps: Tensor, channels: int) -> Tensor:

@@ -1,0 +1,64 @@
+"""Named model sizes, each with the recipe that suits it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+PresetName = Literal["tiny", "bundled", "medium", "large", "release"]
+
+STREAMING = {
+    "causal_window": 8,
+    "past_latents": 2,
+    "prediction": "clean",
+    "action_injection": "both",
+    "freq_dim": 64,
+}
+
+
+@dataclass(frozen=True)
+class Preset:
+    transformer: dict[str, Any]  # arguments of ScopeTransformer; the data and the codec supply the rest
+    codec: dict[str, Any] = field(default_factory=dict)  # arguments of FrameCodec
+    steps: int = 30_000
+    codec_steps: int = 10_000
+    batch_size: int = 128
+    clip_length: int = 16
+    learning_rate: float = 3e-3
+    one_pass_share: float = 0.8
+
+
+def _size(dim: int, ffn_dim: int, num_heads: int, num_layers: int) -> dict[str, Any]:
+    return {"dim": dim, "ffn_dim": ffn_dim, "num_heads": num_heads, "num_layers": num_layers}
+
+
+PRESETS: dict[PresetName, Preset] = {
+    "tiny": Preset(
+        STREAMING | _size(64, 128, 2, 2),
+        {"latent_channels": 4, "fine_width": 16, "coarse_width": 32},
+        steps=2000,
+        codec_steps=1000,
+        batch_size=16,
+        clip_length=6,
+    ),
+    "bundled": Preset(STREAMING | _size(256, 768, 4, 4)),
+    "medium": Preset(
+        STREAMING | _size(512, 2048, 8, 10),
+        {"latent_channels": 16, "fine_width": 128, "coarse_width": 192},
+        steps=100_000,
+        codec_steps=40_000,
+        batch_size=32,
+        learning_rate=1.5e-3,
+    ),
+    "large": Preset(
+        STREAMING | _size(1024, 4096, 8, 20) | {"causal_window": 16},
+        {"latent_channels": 16, "fine_width": 192, "coarse_width": 384},
+        steps=200_000,
+        codec_steps=100_000,
+        batch_size=16,
+        clip_length=24,
+        learning_rate=5e-4,
+        one_pass_share=0.0,
+    ),
+    "release": Preset(
+        _size(3072, 14336, 24, 30), steps=100_000, batch_size=8, clip_length=20, learning_rate=1e-5, one_pass_share=0.0
+    ),
+}

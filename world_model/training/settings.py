@@ -1,0 +1,90 @@
+"""The options of `python -m world_model train`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from world_model.training.presets import PRESETS, Preset, PresetName
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """Train a world, codec included, on one or more stores. Run the same command again to resume it."""
+
+    data: tuple[Path, ...]
+    """Stores that `prepare` or agents/record.py wrote, all of one frame size and rate."""
+    out: Path
+    """The run's folder. When it ends, this is what `world=` takes."""
+    weights: tuple[float, ...] = ()
+    """How often each store is sampled. By default, by its number of frames."""
+    preset: PresetName = "bundled"
+    """The model's size, and the defaults of the options below."""
+    init: str | None = None
+    """Fine-tune this world, with its codec: a folder, a Hub id or "bundled"."""
+    codec: str | None = None
+    """Use the codec of this world instead of training one."""
+    steps: int | None = None
+    """Optimiser steps of the transformer."""
+    codec_steps: int | None = None
+    """Optimiser steps of the codec."""
+    minutes: float | None = None
+    """Fit the schedule into this much training time. Encoding the data and compiling come on top."""
+    batch_size: int | None = None
+    """Clips in a step, over all ranks. On a CPU the default is at most 8."""
+    accumulate: int = 1
+    """Split each rank's share of a step into this many passes."""
+    clip_length: int | None = None
+    """Latent frames predicted in each clip."""
+    learning_rate: float | None = None
+    """The peak. When fine-tuning, the default is a third of the preset's."""
+    one_pass_share: float | None = None
+    """The last share of the run, in which the energy score teaches a causal world to sample in a single pass."""
+    rollout_share: float = 0.6
+    """The share of those clips in which the world continues from its own frames."""
+    action_dropout: float = 0.1
+    """The share of clips that see only the null action, which Action-CFG needs."""
+    action_injection: Literal["module", "global", "both"] | None = None
+    """How a new model takes the pad: through SCOPE's action module, added to the time embedding, or both."""
+    default_task: str | None = None
+    """The scene that the env plays unless told otherwise. By default, the one with most frames."""
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    """How the ranks of torchrun share the model."""
+    checkpoint_activations: bool = False
+    """Recompute each block in the backward pass, to save memory."""
+    checkpoint_seconds: float = 120
+    """Time between checkpoints."""
+    previews: int = 4
+    """How many times a run logs held-out losses and a real-beside-dream animation."""
+    cache: Path | None = None
+    """Keep encoded data here, for later runs. By default it is in the run's folder, until the run ends."""
+    device: str = "auto"
+    """auto, cpu or cuda."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.data:
+            raise ValueError("--data needs at least one store")
+        if self.weights and (len(self.weights) != len(self.data) or not all(weight > 0 for weight in self.weights)):
+            raise ValueError(f"--weights needs a positive number for each of the {len(self.data)} stores")
+        for name in ("steps", "codec_steps", "minutes", "batch_size", "accumulate", "clip_length", "learning_rate"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"--{name.replace('_', '-')} must be positive, got {value}")
+        for name in ("one_pass_share", "rollout_share", "action_dropout"):
+            if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
+                raise ValueError(f"--{name.replace('_', '-')} must be from 0 to 1, got {value}")
+        if self.seed < 0:
+            raise ValueError(f"--seed must not be negative, got {self.seed}")
+
+    def recipe(self, on_cpu: bool) -> Preset:
+        """The preset, with what these settings change in it."""
+        preset = PRESETS[self.preset]
+        if on_cpu:
+            preset = replace(preset, batch_size=min(preset.batch_size, 8))
+        if self.init is not None:
+            preset = replace(preset, learning_rate=preset.learning_rate / 3)
+        names = ("steps", "codec_steps", "batch_size", "clip_length", "learning_rate", "one_pass_share")
+        return replace(preset, **{name: value for name in names if (value := getattr(self, name)) is not None})
+
+
+# These change how a run is computed and not what it computes, so a resumed run may set them anew.
+FREE_ON_RESUME = {"out", "accumulate", "checkpoint_activations", "checkpoint_seconds", "previews", "cache", "device"}

@@ -1,0 +1,104 @@
+"""`python -m world_model train`: from stores to a world.
+
+run/settings.json    what the run was started with, so that only the same command resumes it
+run/tensorboard/     losses, speed and animations
+run/work/            checkpoints, the codec and the encoded data; removed when the run ends
+run/world/           the result
+"""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from world_model.devices import resolve_device
+from world_model.files import atomic, read_json, write_json
+from world_model.model.codec import Codec, FrameCodec
+from world_model.model.transformer import PATCH
+from world_model.training.codec_stage import codec_stage
+from world_model.training.footage import Footage
+from world_model.training.loop import optimise
+from world_model.training.monitor import Monitor
+from world_model.training.parallel import Ranks, join_ranks
+from world_model.training.settings import FREE_ON_RESUME, TrainSettings
+from world_model.training.start_selection import task_of
+from world_model.training.world_stage import WorldTraining
+from world_model.world import load_codec, load_world, locate
+
+CODEC_TIME_SHARE = 0.15
+
+
+def train(settings: TrainSettings) -> Path:
+    """Trains a world, or goes on with an interrupted run. Returns the world's folder."""
+    out, work = settings.out, settings.out / "work"
+    with join_ranks(resolve_device(settings.device)) as ranks:
+        footage = Footage(settings.data, settings.weights)
+        base = None if settings.init is None else load_world(settings.init, "cpu", torch.float32)
+        if base is not None and settings.codec is not None:
+            raise ValueError("--init brings its own codec, so it cannot be combined with --codec")
+        codec = base.codec if base is not None else _borrowed_codec(settings.codec, ranks.device)
+        footage.require_multiples_of(PATCH * (codec or FrameCodec).cell)
+        if settings.default_task not in (None, *map(task_of, footage.infos)):
+            raise ValueError(f"--default-task {settings.default_task!r} is not a scene of this data")
+        _claim(settings, footage, ranks)
+
+        seconds = None if settings.minutes is None else 60 * settings.minutes
+        with Monitor(out / "tensorboard" if ranks.is_first else None) as monitor:
+            if codec is None:
+                if ranks.is_first and not (work / "codec").exists():
+                    _train_codec(settings, footage, seconds and CODEC_TIME_SHARE * seconds, ranks.device, monitor)
+                ranks.barrier()
+                codec = load_codec(work / "codec", ranks.device, torch.float32)
+                seconds = seconds and (1 - CODEC_TIME_SHARE) * seconds
+            training = WorldTraining(settings, footage, codec, base, ranks, monitor)
+            progress = optimise(
+                training.stage(seconds), work / "checkpoint", settings.checkpoint_seconds, ranks, monitor
+            )
+            world = training.finish(progress)
+        del training  # Its caches are mapped, and Windows cannot remove a mapped file.
+        if world is not None:
+            world.save(out / "world")
+            shutil.rmtree(work)
+            print(f"The world is ready: gymnasium.make('ScopeFPS-v0', world={str(out)!r})")
+        ranks.barrier()
+    return out / "world"
+
+
+def _borrowed_codec(source: str | None, device: torch.device) -> Codec | None:
+    return None if source is None else load_codec(locate(source) / "codec", device, torch.float32)
+
+
+def _claim(settings: TrainSettings, footage: Footage, ranks: Ranks) -> None:
+    """Makes sure that the run's folder is new, or holds this very run, unfinished."""
+    out, record = settings.out, settings.out / "settings.json"
+    wanted = {name: value for name, value in asdict(settings).items() if name not in FREE_ON_RESUME}
+    wanted = json.loads(json.dumps(wanted | {"frames": footage.describe()["frames"]}, default=str))
+    if (out / "world").exists():
+        raise FileExistsError(f"{out} holds a finished world. Choose another --out, with --init to go on from this one")
+    if record.exists():
+        started = read_json(record)
+        if changed := [name for name in wanted if started.get(name) != wanted[name]]:
+            was, now = started.get(changed[0]), wanted[changed[0]]
+            raise FileExistsError(f"{out} holds a run with {changed[0]} {was}, not {now}. Choose another --out")
+    elif out.exists() and any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise FileExistsError(f"{out} is neither empty nor a training run. Choose another --out")
+    ranks.barrier()
+    if ranks.is_first:
+        write_json(record, wanted)
+
+
+def _train_codec(
+    settings: TrainSettings, footage: Footage, seconds: float | None, device: torch.device, monitor: Monitor
+) -> None:
+    recipe, work = settings.recipe(device.type == "cpu"), settings.out / "work"
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        codec = FrameCodec(**recipe.codec, finds_objects=footage.has_masks)
+    codec = codec.to(device, memory_format=torch.channels_last)
+    stage = codec_stage(codec, footage.stores, footage.shares, recipe, seconds, settings.seed)
+    optimise(stage, work / "codec-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)
+    with atomic(work / "codec") as partial:
+        # Rounded now, so that the transformer learns the latents of the very codec that is stored with it.
+        codec.half().to(memory_format=torch.contiguous_format).save_pretrained(partial)
