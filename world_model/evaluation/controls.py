@@ -14,22 +14,23 @@ from world_model.evaluation import motion, pictures
 from world_model.evaluation.dreamer import Dreamer
 from world_model.evaluation.metrics import ratio
 from world_model.evaluation.reel import Reel
-from world_model.pad import CONTROLS, LX, LY, RX, RY
+from world_model.pad import BUTTONS, CONTROLS, LX, LY, RX, RY
 
 HOLD_SECONDS = 0.45
 DEFLECTION = 0.5
 # Pushing a stick the positive way moves the picture against this drift: turn right, and it slides left.
 STICK_DRIFTS = {LX: "right", LY: "outward", RX: "right", RY: "down"}
-FLOW_SAMPLES, THUMBNAIL = 3_000, 16
+FLOW_SAMPLES, THUMBNAIL = 2_000, 16
 LEAST_USES = 8
 # A stick must give this share of the footage's motion, and a button this likeness, so that noise does not pass.
-LEAST_MOTION, LEAST_LIKENESS = 0.1, 0.25
+LEAST_MOTION, LEAST_LIKENESS = 0.1, 0.15
 
 
 def judge_controls(dreamer: Dreamer, moments: np.ndarray, folder: Path) -> dict[str, Any]:
     reel, hold = dreamer.reel, max(2, round(HOLD_SECONDS * dreamer.reel.fps))
     real_drifts, real_changes = _real_drifts(reel, hold, dreamer.settings.seed), _real_changes(reel, hold)
-    uses = ((np.abs(np.diff(reel.actions, axis=0)) > 0.1) & (reel.left[:-1, None] > 0)).sum(0)
+    seen = ((np.abs(np.diff(reel.actions, axis=0)) > 0.1) & (reel.left[:-1, None] > 0)).sum(0) >= LEAST_USES
+    real_buttons = {CONTROLS[index]: real_changes[index] for index in np.flatnonzero(seen) if index >= BUTTONS.start}
 
     def holding(control: int, value: float) -> np.ndarray:
         actions = np.zeros((len(moments), hold, len(CONTROLS)), np.float32)
@@ -41,16 +42,15 @@ def judge_controls(dreamer: Dreamer, moments: np.ndarray, folder: Path) -> dict[
     for control, name in enumerate(CONTROLS):
         if name not in dreamer.world.config.controls:
             continue
-        seen = uses[control] >= LEAST_USES
         held = holding(control, DEFLECTION if control in STICK_DRIFTS else 1)
         shown[name] = held[:, -1]
         if control in STICK_DRIFTS:
             runs = [
                 np.concatenate([reel.frames[moments, None], run], 1) for run in (held, holding(control, -DEFLECTION))
             ]
-            figures[name] = _judge_stick(control, *runs, real_drifts[control] if seen else None)
+            figures[name] = _judge_stick(control, *runs, real_drifts[control] if seen[control] else None)
         else:
-            figures[name] = _judge_button(held, idle, real_changes[control] if seen else None)
+            figures[name] = _judge_button(name, held, idle, real_buttons)
     pictures.save_controls(folder / "controls.png", shown)
     return figures
 
@@ -70,23 +70,26 @@ def _judge_stick(control: int, plus: np.ndarray, minus: np.ndarray, real: np.nda
     }
 
 
-def _judge_button(held: np.ndarray, idle: np.ndarray, real: np.ndarray | None) -> dict[str, Any]:
+def _judge_button(name: str, held: np.ndarray, idle: np.ndarray, real: dict[str, np.ndarray]) -> dict[str, Any]:
+    """A button agrees with the footage if its mean effect is more like its own there than like any other button's."""
     changes, localities = [], []
     for pressed, released in zip(held, idle, strict=True):
         difference = pressed.astype(np.float32) - released
         energy = np.sort(np.square(difference).sum((0, 3)), axis=None)
         changes.append(np.abs(difference).mean())
         localities += [energy[-len(energy) // 10 :].sum() / energy.sum()] if energy.any() else []
-    likeness = None
-    if real is not None:
-        dream = (_thumbnails(held) - _thumbnails(idle)).mean(0)
-        likeness = ratio((dream * real).sum(), float(np.linalg.norm(dream) * np.linalg.norm(real))) or 0.0
+    dream = (_thumbnails(held) - _thumbnails(idle)).mean(0)
+    cosines = {
+        button: ratio((dream * change).sum(), float(np.linalg.norm(dream) * np.linalg.norm(change))) or 0.0
+        for button, change in real.items()
+    }
+    likeness = cosines.get(name)
     return {
         "change": float(np.mean(changes)),
         "copy": 0.0,
         "locality": ratio(sum(localities), len(localities)),
         "likeness": likeness,
-        "agrees": None if likeness is None else likeness > LEAST_LIKENESS,
+        "agrees": None if likeness is None else likeness >= max(LEAST_LIKENESS, *cosines.values()),
     }
 
 

@@ -21,7 +21,10 @@ def flows(frames: np.ndarray) -> np.ndarray:
     if scale != 1:
         greys = [cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for grey in greys]
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    # The presets are for large pictures. At 64x64 their patches lose a brisk turn.
     solver.setFinestScale(0)
+    solver.setPatchSize(4)
+    solver.setPatchStride(2)
     solver.setVariationalRefinementIterations(0)
     return np.stack([solver.calc(before, after, None) for before, after in pairwise(greys)]) / scale  # type: ignore[call-overload]
 
