@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from filelock import FileLock
 from torch import Tensor, nn
 
 from world_model.data import Store
@@ -49,7 +50,7 @@ class LatentCache:
         groups = list(self._groups(capacity))
         ends = np.cumsum([0, *(sum(map(self._latent_frames, group)) for group in groups)]) * self.dtype.itemsize
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("ab") as file:
+        with FileLock(self.path.with_suffix(".lock")), self.path.open("ab") as file:
             finished = int(np.searchsorted(ends, file.tell(), side="right")) - 1
             file.truncate(ends[finished])
             names = ("frames", "actions", "known", "rewards", "blind")
