@@ -149,7 +149,7 @@ def choose_player(rng: np.random.Generator, in_level: bool, policy: Player | Non
 
 def _varied_script(rng: np.random.Generator, in_level: bool) -> ScriptedPlayer:
     return ScriptedPlayer(
-        scatter=rng.random() < 0.4,
+        scatter=rng.random() < 0.6,
         dodge=rng.choice((0, 0, rng.uniform(-1, 1))),
         distance=rng.choice((0, rng.uniform(80, 300))),
         roam=in_level or rng.random() < 0.25,

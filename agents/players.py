@@ -44,7 +44,7 @@ class ScriptedPlayer:
     The defaults are the baseline. Other styles add variety to recordings.
     """
 
-    scatter: bool = True  # switch to the scatter gun
+    scatter: bool = False  # keep the scatter gun, which an episode starts with, instead of drawing the sidearm
     dodge: float = 0.5  # how hard to strafe from side to side
     distance: float = 250.0  # back away from enemies nearer than this
     roam: bool = False  # with nothing in sight, walk on instead of turning on the spot
@@ -69,7 +69,7 @@ class ScriptedPlayer:
             action[RX] = self.search
         if info["magazine"] == 0 or (info["magazine"] < 5 and not info["enemies"]):
             action[FIRE], action[RELOAD] = 0, 1
-        action[SWITCH] = self.scatter and self.steps == 0
+        action[SWITCH] = not self.scatter and self.steps == 0
         self.steps += 1
         return action.clip(-1, 1)
 
@@ -108,7 +108,7 @@ class Pattern:
     sideways_period: int = 0
     turn_period: int = 0
     corner_every: int = 0  # turn only in the last 12 of this many steps, to run straight between corners
-    weapon: str = "sidearm"  # or "scatter", or "fist"
+    weapon: str = "scatter"  # or "sidearm", or "fist"
     jump: bool = False
     steps: int = field(default=0, init=False)
 
@@ -123,11 +123,11 @@ class Pattern:
         action[JUMP] = self.jump
         if self.weapon == "fist":
             action[MELEE] = 1
-        elif self.weapon == "scatter" and self.steps < 3:
+        elif self.weapon == "sidearm" and self.steps < 3:
             action[SWITCH] = 1
         else:
             firing = 40 if self.weapon == "scatter" else 16  # steps that empty the magazine; reloading takes 5
-            action[FIRE if (self.steps - 3 * (self.weapon == "scatter")) % (firing + 5) < firing else RELOAD] = 1
+            action[FIRE if (self.steps - 3 * (self.weapon == "sidearm")) % (firing + 5) < firing else RELOAD] = 1
         self.steps += 1
         return action
 
@@ -141,8 +141,8 @@ BLIND_PATTERNS: dict[str, Player] = {
     "spin": Pattern(turn=0.5),
     "spin and punch": Pattern(turn=1, weapon="fist"),
     "sweep": Pattern(turn=0.4, turn_period=24),
-    "sweep with scatter": Pattern(turn=0.4, turn_period=24, weapon="scatter"),
-    "strafe": Pattern(sideways=1, sideways_period=32),
+    "sweep with sidearm": Pattern(turn=0.4, turn_period=24, weapon="sidearm"),
+    "strafe": Pattern(sideways=1, sideways_period=32, weapon="sidearm"),
     "circle": Pattern(forward=1, turn=0.5),
     "circle backwards": Pattern(forward=-1, turn=0.5),
     "orbit": Pattern(sideways=1, turn=-0.4),

@@ -60,11 +60,15 @@ class Engine:
         self.game.add_game_args(f"-file {folder / 'scope.pk3' if lifeline is None else 'scope.pk3'}")
 
 
-def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGame:
+def resolution_for(frame_size: tuple[int, int]) -> vizdoom.ScreenResolution:
     height, width = frame_size
     covering = [(w, h) for w, h in RESOLUTIONS if w >= width > 0 and h >= height > 0]
     if not covering:
         raise ValueError(f"frame_size must lie between (1, 1) and {RESOLUTIONS[-1][::-1]}, got {frame_size}")
+    return getattr(vizdoom.ScreenResolution, "RES_{}X{}".format(*covering[0]))
+
+
+def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGame:
     game = vizdoom.DoomGame()
     game.set_doom_game_path(str(FREEDOOM))
     if scene in LEVELS:
@@ -72,7 +76,7 @@ def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGam
     else:
         game.set_doom_scenario_path(str(Path(vizdoom.scenarios_path) / f"{scene}.wad"))
     game.set_doom_skill(3)
-    game.set_screen_resolution(getattr(vizdoom.ScreenResolution, "RES_{}X{}".format(*covering[0])))
+    game.set_screen_resolution(resolution_for(frame_size))
     game.set_screen_format(vizdoom.ScreenFormat.RGB24)
     game.set_window_visible(False)
     game.set_render_hud(False)

@@ -16,7 +16,8 @@ FPS = 35 / TICS_PER_STEP
 SIDEWAYS_SPEED, FORWARD_SPEED, YAW_DEGREES, PITCH_DEGREES = 20.0, 25.0, 2.5, 1.5
 PITCH_SPRING = 0.1  # the share of the way back to the horizon
 NORMAL_FOV, AIMING_FOV = 70, 45
-EQUIP = ("take weapons", "give Sidearm", "give Scatter", "give Magazine 8", "use Sidearm", f"fov {NORMAL_FOV}")
+# The weapon given last is the one in hand.
+EQUIP = ("take weapons", "give Sidearm", "give Scatter", "give Magazine 8", f"fov {NORMAL_FOV}")
 EQUIP_TICS = 12
 
 BUTTONS = (

@@ -7,8 +7,9 @@ for argument; do
     previous=$argument
 done
 exec 4<>lifeline 3<lifeline 4>&-  # opening for reading alone would block if the owner is already gone
+trap '' INT  # Ctrl-C is for the owner to handle
 (
-    trap '' HUP INT TERM
+    trap '' HUP TERM
     read -r _ <&3 && exit  # a line means that the owner has cleaned up by itself
     kill -9 $$
     rm -rf "$PWD" /dev/shm/ViZDoom*"${instance:?}"

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from scope_env import EPISODE_STEPS, TASKS, spaces
+from scope_env.real.engine import resolution_for
 from scope_env.real.game import FPS, FRAME_SIZE, draw_seed
 from scope_env.real.scenes import check_scene
 from scope_env.real.worker import Order, Workers, usable_cores
@@ -41,6 +42,7 @@ class RealVectorEnv(VectorEnv):
             raise ValueError(f"Expected a task and 1 to {MAX_ENVS} envs, got {tasks} and {num_envs}")
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"Many real games render only as 'rgb_array', got render_mode {render_mode!r}")
+        resolution_for(frame_size)
         for name in tasks:
             check_scene(name)
         self.num_envs, self.render_mode, self.max_episode_steps = num_envs, render_mode, max_episode_steps
@@ -57,25 +59,28 @@ class RealVectorEnv(VectorEnv):
         self._infos: list[dict[str, Any]] = []
         self._ages = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
-        self._workers = Workers(self.tasks, frame_size, labels, workers or usable_cores())
+        self._workers = Workers(self.tasks, frame_size, labels, usable_cores() if workers is None else workers)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        options = options or {}
+        if strays := options.keys() - {"reset_mask"}:
+            raise ValueError(f"Unknown reset option {strays.pop()!r}: the real game takes only 'reset_mask'")
+        mask = np.asarray(options.get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise ValueError(f"reset_mask must be bool of shape ({self.num_envs},), got {mask.dtype} {mask.shape}")
         if not self._infos and not mask.all():
             raise ResetNeeded("The first reset must cover every row")
-        if isinstance(seed, int):
-            super().reset(seed=seed)
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
         if seed is not None:
             if len(seed) != self.num_envs:
                 raise ValueError(f"Expected one seed or {self.num_envs}, got {len(seed)}")
             for row in np.flatnonzero(mask):
-                if seed[row] is not None:
-                    self._rngs[row] = seeding.np_random(seed[row])[0]
+                if (row_seed := seed[row]) is not None:
+                    self._rngs[row] = seeding.np_random(int(row_seed))[0]
         self._infos = self._infos or [{} for _ in range(self.num_envs)]
         self._play(self._new_episodes(mask))
         return self._frames.copy(), _stack(self._infos)

@@ -70,7 +70,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent, which may still want to play while it saves
+            process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the parent to handle
         )
         assert self._process.stdin and self._process.stdout
         self._orders, self._outcomes = self._process.stdin, self._process.stdout
