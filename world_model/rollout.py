@@ -10,6 +10,7 @@ from torch import Tensor
 from world_model.clip_stepper import ClipStepper
 from world_model.model.transformer import PATCH
 from world_model.sampling import shifted_sigmas
+from world_model.stepping import Stepper
 from world_model.world import World
 
 
@@ -52,6 +53,7 @@ def roll_out(
         on_progress: is told each further share of the work that is done.
     """
     batch, device, stride = len(pictures), world.device, world.transformer.config.frames_per_latent
+    stepper: Stepper
     if world.transformer.config.causal_window is None:
         # Clips of equal length: a stub at the end would be unlike anything the model was trained on.
         latents = math.ceil(len(actions) / stride)
@@ -64,14 +66,14 @@ def roll_out(
 
     generator = torch.Generator().manual_seed(seed)
     runs = actions.to(device).split(stepper.frames_per_step)
+    share, passes = 1 / len(runs), len(world.config.sigmas)
     for run in runs:
         held = run[torch.arange(stepper.frames_per_step).clamp(max=len(run) - 1)].expand(batch, -1, -1)
         if isinstance(stepper, ClipStepper):
             # Drawn as the official script draws it, so that a seed means the same here.
             noise = torch.randn(1, *stepper.clip_shape, generator=generator).to(device).expand(batch, -1, -1, -1, -1)
-            share = 1 / (len(runs) * len(world.config.sigmas))
-            frames = stepper.step_from_noise(held, noise, lambda _, share=share: on_progress(share)).frames
+            frames = stepper.step_from_noise(held, noise, lambda _: on_progress(share / passes)).frames
         else:
             frames = stepper.step(held).frames
-            on_progress(1 / len(runs))
+            on_progress(share)
         yield frames[:, : len(run)]

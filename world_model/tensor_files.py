@@ -12,7 +12,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 def read_shapes(files: Iterable[Path]) -> dict[str, tuple[int, ...]]:
     """The shape of every tensor in `files`, from their headers alone."""
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for path in files:
         with _open(path) as file:
             shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118

@@ -54,17 +54,16 @@ class WanCodec(ModelMixin, ConfigMixin):
     """A `Codec` whose first latent frame holds one picture, and each later one four.
 
     Args:
-        vae_config: the arguments of diffusers' `AutoencoderKLWan`.
+        vae_config: the other arguments of diffusers' `AutoencoderKLWan`.
     """
 
     @register_to_config
-    def __init__(self, vae_config: dict[str, Any]) -> None:
+    def __init__(self, latent_channels: int, vae_config: dict[str, Any]) -> None:
         super().__init__()
-        self.vae = AutoencoderKLWan(**vae_config)
+        self.vae = AutoencoderKLWan(z_dim=latent_channels, **vae_config)
         self.vae.enable_tiling(*TILE, TILE[0] // 2, TILE[1] // 2)
         self.cell: int = self.vae.config.scale_factor_spatial
         self.frames_per_latent: int = self.vae.config.scale_factor_temporal
-        self.latent_channels: int = self.vae.config.z_dim
 
     @torch.no_grad()
     def encode(self, frames: Tensor) -> Tensor:
@@ -97,9 +96,9 @@ def _rows_at_once(height: int, width: int) -> int:
 
 def wan22_codec(encoder_width: int = 160, decoder_width: int = 256) -> WanCodec:
     """Wan2.2's VAE with new weights. The default widths are the release's."""
-    layout = {"z_dim": 48, "is_residual": True, "in_channels": 12, "out_channels": 12, "patch_size": 2}
+    layout = {"is_residual": True, "in_channels": 12, "out_channels": 12, "patch_size": 2}
     statistics = {"latents_mean": list(LATENTS_MEAN), "latents_std": list(LATENTS_STD), "scale_factor_spatial": 16}
-    return WanCodec({"base_dim": encoder_width, "decoder_base_dim": decoder_width, **layout, **statistics})
+    return WanCodec(48, {"base_dim": encoder_width, "decoder_base_dim": decoder_width, **layout, **statistics})
 
 
 def read_release_vae(path: Path, dtype: torch.dtype) -> WanCodec:

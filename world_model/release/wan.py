@@ -51,7 +51,7 @@ def load_wan(folder: Path, dtype: torch.dtype) -> World:
 def load_wan_vae(folder: Path, dtype: torch.dtype) -> WanCodec:
     config = AutoencoderKLWan.extract_init_dict(read_json(folder / "config.json"))[0]
     with torch.device("meta"):
-        codec = WanCodec(config)
+        codec = WanCodec(config.pop("z_dim"), config)
     adopt(codec.vae, dict(read_tensors(_weight_files(folder))), folder, dtype)
     return codec.eval()
 

@@ -1,12 +1,11 @@
 """Captions, embedded once and kept on disk, so that training never holds the text encoder."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from rich.progress import track
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -18,20 +17,20 @@ from world_model.training.parallel import Ranks
 
 @dataclass(frozen=True)
 class CaptionCache:
-    """One file for each distinct caption, without its padding. Safe to read in data loader workers."""
+    """One file for each distinct caption, without its padding."""
 
     folder: Path
-    encoder: str  # see `world_model.release.text.embed_each`
+    encoder: str  # as `embed_each` takes it
 
-    def fill(self, captions: Iterable[str], ranks: Ranks) -> None:
+    def fill(self, captions: Iterable[str], ranks: Ranks, report: Callable[[float], None]) -> None:
         """Embeds the captions that are not there yet, each rank taking a share."""
         share = sorted(set(captions))[ranks.rank :: ranks.size]
         # By length, so that a batch holds little padding.
         if missing := sorted((caption for caption in share if not self._path(caption).exists()), key=len):
-            embedded = zip(missing, embed_each(self.encoder, missing, ranks.device), strict=True)
-            for caption, embedding in track(embedded, "Embedding captions", len(missing), disable=not ranks.is_first):
-                with atomic(self._path(caption)) as partial:
+            for index, embedding in enumerate(embed_each(self.encoder, missing, ranks.device)):
+                with atomic(self._path(missing[index])) as partial:
                     write_tensors({"embedding": embedding.to(torch.bfloat16)}, partial)
+                report((index + 1) / len(missing))
         ranks.barrier()
 
     def __getitem__(self, caption: str) -> Tensor:

@@ -43,7 +43,7 @@ def save_checkpoint(
     if ranks.is_first:
         _remove_unnamed_tensors(folder)
         subfolder.mkdir(parents=True)
-    files = []
+    files: list[str] = []
     for shard in _shards(tensors):
         files.append(f"{len(files):05}.safetensors")
         gathered = gather_weights(shard, ranks)

@@ -18,8 +18,8 @@ class Footage:
         for store in self.stores:
             if store.frame_size != self.frame_size or not math.isclose(store.fps, self.fps):
                 raise ValueError(
-                    f"{store.path} has frames of {store.frame_size} at {store.fps:g} fps, but {self.stores[0].path} has "
-                    f"{self.frame_size} at {self.fps:g}: prepare them alike"
+                    f"{store.path} has frames of {store.frame_size} at {store.fps:g} fps, but {self.stores[0].path} "
+                    f"has {self.frame_size} at {self.fps:g}: prepare them alike"
                 )
         by_store = [[store.clips[clip] for clip in training_clips(store)] for store in self.stores]
         weights = weights or [sum(info.length for info in infos) for infos in by_store]
@@ -34,6 +34,10 @@ class Footage:
     def require_multiples_of(self, pixels: int) -> None:
         if any(side % pixels for side in self.frame_size):
             raise ValueError(f"Frame sides must be multiples of {pixels}, but the store's are {self.frame_size}")
+
+    def require_a_latent_step(self, frames_per_latent: int) -> None:
+        if all(info.length <= frames_per_latent for info in self.infos):
+            raise ValueError(f"This codec needs clips of at least {frames_per_latent + 1} frames, and all are shorter")
 
     def describe(self) -> dict[str, Any]:
         """For the world's card: how many frames it learned from, of what, and who played them."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from world_model.data import Store
 from world_model.devices import mixed_precision
 from world_model.model.codec import Codec
 from world_model.pad import CONTROLS
+from world_model.training.parallel import Ranks
 from world_model.training.reading import Run, read_groups
 
 GROUP_PIXELS = {"cuda": 2**24, "cpu": 2**20}
@@ -24,13 +26,14 @@ class LatentCache:
     """A record holds a latent frame, and the input and reward between it and the next one.
 
     Records form segments. With a frame-by-frame codec a segment is a clip. A codec that compresses time treats a first
-    frame specially, so clips are cut into segments of `clip_length + 1` latent frames, each encoded on its own.
+    frame specially, so clips are cut into segments of `clip_length + 1` latent frames, each encoded on its own. The
+    last one reaches back into its predecessor, so that it is as long as the rest.
     """
 
     def __init__(self, store: Store, codec: Codec, channels: int, clip_length: int, folder: Path) -> None:
         self.store, self.codec, self.stride = store, codec, codec.frames_per_latent
         self.segments = [
-            Run(clip, start, min(start + span, info.length))
+            Run(clip, max(0, min(start, info.length - span)), min(start + span, info.length))
             for clip, info in enumerate(store.clips)
             for span in [info.length if self.stride == 1 else self.stride * clip_length + 1]
             for start in range(0, info.length, span)
@@ -43,20 +46,27 @@ class LatentCache:
         self.dtype = np.dtype([*fields, ("reward", "f4"), ("blind", "?")], align=True)
         self.path = folder / f"{self._fingerprint()}.latents"
 
-    def encode(self, device: torch.device, report: Callable[[float], None]) -> None:
-        """Appends the records that the file lacks, so an interrupted run loses at most one group."""
+    def encode(self, ranks: Ranks, report: Callable[[float], None]) -> None:
+        """Appends the records that the file lacks. The ranks take the groups in turn, and the first one writes."""
+        device = ranks.device
         height, width = self.store.frame_size
         capacity = max(1, GROUP_PIXELS["cuda" if device.type == "cuda" else "cpu"] // (height * width))
         groups = list(self._groups(capacity))
         ends = np.cumsum([0, *(sum(map(self._latent_frames, group)) for group in groups)]) * self.dtype.itemsize
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_suffix(".lock")), self.path.open("ab") as file:
-            finished = int(np.searchsorted(ends, file.tell(), side="right")) - 1
-            file.truncate(ends[finished])
+        lock = FileLock(self.path.with_suffix(".lock")) if ranks.is_first else nullcontext()
+        with lock, self.path.open("ab") as file:
+            finished = int(np.searchsorted(ends, ranks.broadcast(file.tell()), side="right")) - 1
+            if ranks.is_first:
+                file.truncate(ends[finished])
             names = ("frames", "actions", "known", "rewards", "blind")
-            for count, arrays in enumerate(read_groups(self.store, groups[finished:], names), finished + 1):
-                file.write(self._records(arrays, device).data)
-                report(count / len(groups))
+            mine = read_groups(self.store, groups[finished + ranks.rank :: ranks.size], names)
+            for count in range(finished, len(groups), ranks.size):
+                arrays = next(mine, None)
+                for records in ranks.gather(b"" if arrays is None else self._records(arrays, device).tobytes()):
+                    file.write(records)
+                report(min(1, (count + ranks.size) / len(groups)))
+        ranks.barrier()
 
     def open(self) -> None:
         self.records = np.memmap(self.path, self.dtype, "r")

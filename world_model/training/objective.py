@@ -56,7 +56,6 @@ class WorldObjective(nn.Module):
     """
     Args:
         objects: the codec's `objects`, if it has that head.
-        captions: maps `ClipBatch.clip` to embedded captions, for a model with text.
     """
 
     def __init__(
@@ -64,10 +63,9 @@ class WorldObjective(nn.Module):
         model: ScopeTransformer,
         settings: ObjectiveSettings,
         objects: Callable[[Tensor], Tensor] | None = None,
-        captions: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self.model, self.settings, self.objects, self.captions = model, settings, objects, captions
+        self.model, self.settings, self.objects = model, settings, objects
         # Flow matching draws twice as well if the energy score follows, so that both share one compilation.
         self.draws = 2 if settings.one_pass_from < 1 else 1
         self._dreamers: list[ScopeTransformer] = []  # In a list, so that it stays out of the parameters.
@@ -77,7 +75,7 @@ class WorldObjective(nn.Module):
         keys = randomness.derive(clips.keys, -2 - torch.arange(len(clips.keys), device=clips.keys.device) % self.draws)
         kept = _uniform(clips.keys, Stream.DROPOUT, 1, 1) >= self.settings.action_dropout
         known = clips.known & kept if self.model.config.null_action else None
-        text = None if self.captions is None else self.captions(clips.clip)
+        text = None if self.model.config.text_dim is None else clips.text
         inputs = Inputs(clips, clips.latents.transpose(1, 2).float(), known, text, keys)
         if self.model.config.causal_window is None:
             return self._clip_flow(inputs)
@@ -122,7 +120,7 @@ class WorldObjective(nn.Module):
         # A sighted player's input betrays the real frame. A dream scored under it would learn that firing makes an
         # enemy appear, so dreams continue from their own frames only while the player is blind.
         dreamed = clips.blind & (_uniform(clips.keys, Stream.ROLLOUT, 1) < self.settings.rollout_share)
-        dreamed[:, 0] = False
+        dreamed[:, 0].fill_(False)
         past = self._real_past(inputs)
         if self.settings.rollout_share:
             past = self._roll_out(inputs, noise, past, dreamed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -44,6 +44,14 @@ class Ranks:
         if self.size > 1:
             dist.broadcast_object_list(box, src=0)
         return box[0]
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's `value` in order on the first rank, and nothing on the others."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size if self.is_first else []
+        dist.gather_object(value, values or None, dst=0)
+        return values
 
     def mean(self, tensor: Tensor) -> Tensor:
         """The detached mean of `tensor` over the ranks."""
@@ -98,7 +106,8 @@ def distribute(
         tensor.copy_(first)
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
     for module in (*blocks, objective):
-        fully_shard(module, mesh=mesh)
+        # By default the root stays whole after a pass without gradients, with stand-ins for its parameters.
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)
     return objective
 
 

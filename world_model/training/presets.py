@@ -5,13 +5,8 @@ from typing import Any, Literal
 
 PresetName = Literal["tiny", "bundled", "medium", "large", "release"]
 
-STREAMING = {
-    "causal_window": 8,
-    "past_latents": 2,
-    "prediction": "clean",
-    "action_injection": "both",
-    "freq_dim": 64,
-}
+CAUSAL = {"causal_window": 8, "past_latents": 2}
+STREAMING = CAUSAL | {"prediction": "clean", "action_injection": "both", "freq_dim": 64}
 
 
 @dataclass(frozen=True)
@@ -24,6 +19,7 @@ class Preset:
     clip_length: int = 16
     learning_rate: float = 3e-3
     one_pass_share: float = 0.8
+    muon: bool = True  # False gives the matrices to AdamW too, as Wan was trained
 
 
 def _size(dim: int, ffn_dim: int, num_heads: int, num_layers: int) -> dict[str, Any]:
@@ -59,6 +55,17 @@ PRESETS: dict[PresetName, Preset] = {
         one_pass_share=0.0,
     ),
     "release": Preset(
-        _size(3072, 14336, 24, 30), steps=100_000, batch_size=8, clip_length=20, learning_rate=1e-5, one_pass_share=0.0
+        _size(3072, 14336, 24, 30),
+        steps=100_000,
+        batch_size=8,
+        clip_length=20,
+        learning_rate=3e-5,
+        one_pass_share=0.0,
+        muon=False,
     ),
 }
+
+
+def preset_of_width(dim: int) -> PresetName:
+    """The preset whose recipe is safe for a model of this width: the smallest that is no narrower."""
+    return next((name for name, preset in PRESETS.items() if preset.transformer["dim"] >= dim), "release")

@@ -7,6 +7,7 @@ from world_model.data import Store
 from world_model.world import World
 
 CLIPS, FRAMES = 4, 48
+TALLEST = 256  # Larger frames are thinned out, or each animation would add tens of megabytes to the log.
 
 
 @torch.no_grad()
@@ -25,4 +26,6 @@ def real_beside_dream(world: World, store: Store, clips: list[int]) -> np.ndarra
     stepper.reset(keys >= 0, world.start_from(frames[:, :1]), keys)
     dream = torch.cat([stepper.step(rows).frames for rows in actions[:, :span].split(stepper.frames_per_step, 1)], 1)
     both = torch.cat([frames[:, 1 : span + 1], dream], 2)
+    every = -(-frames.shape[2] // TALLEST)
+    both = both[:, :, ::every, ::every]
     return both.permute(1, 2, 0, 3, 4).flatten(2, 3).cpu().numpy()

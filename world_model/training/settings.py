@@ -17,12 +17,19 @@ class TrainSettings:
     """The run's folder. When it ends, this is what `world=` takes."""
     weights: tuple[float, ...] = ()
     """How often each store is sampled. By default, by its number of frames."""
-    preset: PresetName = "bundled"
-    """The model's size, and the defaults of the options below."""
+    preset: PresetName | None = None
+    """The model's size, and the defaults of the options below. By default "bundled", or the size of --init."""
     init: str | None = None
-    """Fine-tune this world, with its codec: a folder, a Hub id or "bundled"."""
+    """Fine-tune this, with its codec: "bundled", or the folder or Hub id of a world, the release or a diffusers Wan."""
+    tune: Literal["all", "actions", "lora"] = "all"
+    """What learns in --init: every weight, the action modules alone, or LoRA adapters, which end up merged."""
+    lora_rank: int = 8
+    causal: bool = False
+    """Make a bidirectional model causal, so that it streams frame by frame."""
     codec: str | None = None
-    """Use the codec of this world instead of training one."""
+    """Use the codec of this world, or the VAE of the release or of a diffusers Wan, instead of training one."""
+    text_encoder: str | None = None
+    """Read captions through the release's, a Wan's or another T5 encoder. By default that of --init, if any."""
     steps: int | None = None
     """Optimiser steps of the transformer."""
     codec_steps: int | None = None
@@ -36,7 +43,7 @@ class TrainSettings:
     clip_length: int | None = None
     """Latent frames predicted in each clip."""
     learning_rate: float | None = None
-    """The peak. When fine-tuning, the default is a third of the preset's."""
+    """The peak. When fine-tuning, the default is a third of the preset's, and at least 1e-4 unless all is tuned."""
     one_pass_share: float | None = None
     """The last share of the run, in which the energy score teaches a causal world to sample in a single pass."""
     rollout_share: float = 0.6
@@ -72,16 +79,24 @@ class TrainSettings:
         for name in ("one_pass_share", "rollout_share", "action_dropout"):
             if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
                 raise ValueError(f"--{name.replace('_', '-')} must be from 0 to 1, got {value}")
+        if self.lora_rank < 1:
+            raise ValueError(f"--lora-rank must be positive, got {self.lora_rank}")
+        if self.init is None and self.tune != "all":
+            raise ValueError(f"--tune {self.tune} needs a model to start from: give --init")
+        if self.init is not None and self.codec is not None:
+            raise ValueError("--init brings its own codec, so it cannot be combined with --codec")
         if self.seed < 0:
             raise ValueError(f"--seed must not be negative, got {self.seed}")
 
     def recipe(self, on_cpu: bool) -> Preset:
         """The preset, with what these settings change in it."""
-        preset = PRESETS[self.preset]
+        preset = PRESETS[self.preset or "bundled"]
         if on_cpu:
             preset = replace(preset, batch_size=min(preset.batch_size, 8))
         if self.init is not None:
-            preset = replace(preset, learning_rate=preset.learning_rate / 3)
+            # Adapters and new action modules start at zero, and would barely move at a large backbone's rate.
+            slowest = 0 if self.tune == "all" else 1e-4
+            preset = replace(preset, learning_rate=max(slowest, preset.learning_rate / 3))
         names = ("steps", "codec_steps", "batch_size", "clip_length", "learning_rate", "one_pass_share")
         return replace(preset, **{name: value for name in names if (value := getattr(self, name)) is not None})
 

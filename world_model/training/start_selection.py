@@ -43,7 +43,9 @@ def select_starts(sampler: ClipSampler, tasks: tuple[str, ...], seed: int) -> St
             anywhere = rng.choice(len(frames), count, p=frames / frames.sum())
             segments = np.concatenate([openings, anywhere])
             opening = np.arange(len(segments)) < len(openings)
-            moments = rng.integers(lengths[segments]) * ~opening * (sampler.causal or source.cache.stride == 1)
+            moments = rng.integers(lengths[segments]) * ~opening
+            if source.cache.stride > 1:  # Such a codec decodes truly only from a segment's first latent frame.
+                moments = np.minimum(sampler.context, lengths[segments]) - 1
             latents, actions, *_ = sampler.cut(store, segments, moments, np.zeros_like(opening))
             rows = sampler.lead * source.cache.stride
             parts = latents[:, : sampler.context], actions[:, :rows], np.full(len(segments), tasks.index(task)), opening

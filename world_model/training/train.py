@@ -6,7 +6,6 @@ run/work/            checkpoints, the codec and the encoded data; removed when t
 run/world/           the result
 """
 
-import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -14,18 +13,19 @@ from pathlib import Path
 import torch
 
 from world_model.devices import resolve_device
-from world_model.files import atomic, read_json, write_json
-from world_model.model.codec import Codec, FrameCodec
+from world_model.files import atomic, remember_settings
+from world_model.model.codec import FrameCodec
 from world_model.model.transformer import PATCH
 from world_model.training.codec_stage import codec_stage
 from world_model.training.footage import Footage
 from world_model.training.loop import optimise
 from world_model.training.monitor import Monitor
+from world_model.training.origin import borrow_codec, open_base
 from world_model.training.parallel import Ranks, join_ranks
 from world_model.training.settings import FREE_ON_RESUME, TrainSettings
 from world_model.training.start_selection import task_of
 from world_model.training.world_stage import WorldTraining
-from world_model.world import load_codec, load_world, locate
+from world_model.world import load_codec
 
 CODEC_TIME_SHARE = 0.15
 
@@ -35,11 +35,11 @@ def train(settings: TrainSettings) -> Path:
     out, work = settings.out, settings.out / "work"
     with join_ranks(resolve_device(settings.device)) as ranks:
         footage = Footage(settings.data, settings.weights)
-        base = None if settings.init is None else load_world(settings.init, "cpu", torch.float32)
-        if base is not None and settings.codec is not None:
-            raise ValueError("--init brings its own codec, so it cannot be combined with --codec")
-        codec = base.codec if base is not None else _borrowed_codec(settings.codec, ranks.device)
+        base, settings = open_base(settings, ranks.device)
+        lender = settings.init or settings.codec
+        codec = None if lender is None else borrow_codec(lender, ranks.device)
         footage.require_multiples_of(PATCH * (codec or FrameCodec).cell)
+        footage.require_a_latent_step((codec or FrameCodec).frames_per_latent)
         if settings.default_task not in (None, *map(task_of, footage.infos)):
             raise ValueError(f"--default-task {settings.default_task!r} is not a scene of this data")
         _claim(settings, footage, ranks)
@@ -66,27 +66,14 @@ def train(settings: TrainSettings) -> Path:
     return out / "world"
 
 
-def _borrowed_codec(source: str | None, device: torch.device) -> Codec | None:
-    return None if source is None else load_codec(locate(source) / "codec", device, torch.float32)
-
-
 def _claim(settings: TrainSettings, footage: Footage, ranks: Ranks) -> None:
     """Makes sure that the run's folder is new, or holds this very run, unfinished."""
-    out, record = settings.out, settings.out / "settings.json"
-    wanted = {name: value for name, value in asdict(settings).items() if name not in FREE_ON_RESUME}
-    wanted = json.loads(json.dumps(wanted | {"frames": footage.describe()["frames"]}, default=str))
+    out = settings.out
     if (out / "world").exists():
         raise FileExistsError(f"{out} holds a finished world. Choose another --out, with --init to go on from this one")
-    if record.exists():
-        started = read_json(record)
-        if changed := [name for name in wanted if started.get(name) != wanted[name]]:
-            was, now = started.get(changed[0]), wanted[changed[0]]
-            raise FileExistsError(f"{out} holds a run with {changed[0]} {was}, not {now}. Choose another --out")
-    elif out.exists() and any(not entry.name.startswith(".") for entry in out.iterdir()):
-        raise FileExistsError(f"{out} is neither empty nor a training run. Choose another --out")
-    ranks.barrier()
     if ranks.is_first:
-        write_json(record, wanted)
+        remember_settings(out, asdict(settings) | {"frames": footage.describe()["frames"]}, FREE_ON_RESUME)
+    ranks.barrier()
 
 
 def _train_codec(

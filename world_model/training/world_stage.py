@@ -1,33 +1,35 @@
 """Training the transformer, and making a world of the result."""
 
-from dataclasses import asdict, replace
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from world_model.data import is_held_out
 from world_model.devices import compute_dtype, mixed_precision
+from world_model.memory import free_bytes
 from world_model.model.codec import Codec
-from world_model.model.transformer import PATCH, ScopeTransformer
-from world_model.pad import CONTROLS
+from world_model.model.transformer import ScopeTransformer
+from world_model.sampling import NEGATIVE_PROMPT
+from world_model.training.captions import CaptionCache
 from world_model.training.clips import ClipBatch, ClipSampler
+from world_model.training.export import plain_model, storage_dtype, world_card, world_config
 from world_model.training.footage import Footage
 from world_model.training.latent_cache import LatentCache
 from world_model.training.loop import Stage
 from world_model.training.monitor import Monitor
 from world_model.training.objective import ObjectiveSettings, WorldObjective
 from world_model.training.optimizers import make_optimizers
-from world_model.training.parallel import Ranks, distribute, gather_weights
+from world_model.training.origin import initial_model
+from world_model.training.parallel import Ranks, distribute
 from world_model.training.preview import real_beside_dream
-from world_model.training.settings import FREE_ON_RESUME, TrainSettings
+from world_model.training.settings import TrainSettings
 from world_model.training.start_selection import keep_other_tasks, select_starts, tasks_by_size
-from world_model.world import World, WorldConfig
+from world_model.world import World
 
-# Rare events, such as an enemy's entry, are decided near pure noise, so the passes crowd there.
-FLOW_SIGMAS = (1.0, 0.9, 0.7, 0.4)
 HELD_OUT_BATCHES = 4
 
 
@@ -48,14 +50,24 @@ class WorldTraining:
             raise ValueError(f"A batch of {recipe.batch_size} clips does not divide among {passes}")
         assert isinstance(codec, nn.Module)
         self.codec: Any = codec.to(ranks.device)
-        self.model = self._new_model() if base is None else self._adopted_model(base)
+        self.cache_folder = settings.cache or settings.out / "work"
+        captions, self.prompts = self._embed_captions()
+        text_dim = None if captions is None else captions[""].shape[-1]
+        self.model = initial_model(settings, footage, codec, base, text_dim)
         self.model.checkpoint_activations = settings.checkpoint_activations
         self.one_pass_from = self._one_pass_from()
+        if self.model.config.causal_window is None:
+            # All frames see each other, so padding a short clip would show the model a future that stands still.
+            longest = (max(info.length for info in footage.infos) - 1) // codec.frames_per_latent
+            self.recipe = recipe = replace(recipe, clip_length=min(recipe.clip_length, longest))
 
-        self.caches = self._encode()
-        sampler = partial(ClipSampler, self.caches, footage.shares, self.model.config, recipe.clip_length)
+        caches = self._encode()
+        sampler = partial(ClipSampler, caches, footage.shares, self.model.config, recipe.clip_length, captions)
         self.sampler, self.held_out = sampler(), sampler(held_out=True)
-        self.config = self._world_config()
+        one_pass = self.one_pass_from < 1
+        self.config = world_config(
+            self.model, footage, caches, base, recipe.clip_length, one_pass, settings.text_encoder
+        )
         self.held_out_losses: dict[str, float] = {}
 
         shares = settings.rollout_share, settings.action_dropout
@@ -71,7 +83,9 @@ class WorldTraining:
     def stage(self, seconds: float | None) -> Stage:
         settings, recipe = self.settings, self.recipe
         # Muon needs whole matrices, which FSDP does not keep.
-        optimizers = make_optimizers(self.objective, self.ranks.device, muon=settings.parallel != "fsdp")
+        optimizers = make_optimizers(
+            self.objective, self.ranks.device, muon=recipe.muon and settings.parallel != "fsdp"
+        )
         return Stage(
             "transformer",
             self.objective,
@@ -91,45 +105,28 @@ class WorldTraining:
 
     def finish(self, progress: dict[str, Any]) -> World | None:
         """The trained world, on the first rank."""
-        model = self._averaged_model(torch.float16)
+        model = self._averaged_model(storage_dtype(self.model))
         if model is None:
             return None
         tasks = tasks_by_size(
-            self.footage.infos, self.settings.default_task or (self.base and self.base.tasks or [None])[0]
+            self.footage.infos, self.settings.default_task or ((self.base and self.base.tasks) or [None])[0]
         )
         starts = select_starts(self.sampler, tasks, self.settings.seed)
         if self.base is not None:
             starts, tasks = keep_other_tasks(starts, tasks, self.base)
-        # A card travels with its world, so it names no folder of this machine.
-        private = FREE_ON_RESUME | {"data", "init", "codec"}
-        used = {name: value for name, value in asdict(self.settings).items() if name not in private}
-        used |= {name: value for name, value in asdict(self.recipe).items() if name in used}
-        run = {"settings": used, **progress, "frames": self.footage.describe()["frames"], **self.held_out_losses}
-        earlier = [] if self.base is None else self.base.card.get("training", [])
-        card = {"data": self.footage.describe(), "training": [*earlier, run]}
-        codec = self.codec.cpu().half()
-        return World(replace(self.config, tasks=tasks), model, codec, starts, card=card)
+        card = world_card(self.settings, self.recipe, self.footage, self.base, progress | self.held_out_losses)
+        return World(replace(self.config, tasks=tasks), model, self.codec.cpu().half(), starts, self.prompts, card)
 
-    def _new_model(self) -> ScopeTransformer:
-        rows, columns = (side // (PATCH * self.codec.cell) for side in self.footage.frame_size)
-        options = self.recipe.transformer | {
-            "latent_channels": self.codec.config.latent_channels,
-            "frames_per_latent": self.codec.frames_per_latent,
-            "text_dim": None,
-            "null_action": True,
-        }
-        if options.get("causal_window"):
-            options |= {"grid": (rows, columns), "outcomes": self.footage.has_rewards or self.footage.has_endings}
-        if self.settings.action_injection is not None:
-            options["action_injection"] = self.settings.action_injection
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.settings.seed)
-            return ScopeTransformer(**options)
-
-    def _adopted_model(self, base: World) -> ScopeTransformer:
-        if base.transformer.config.grid is not None and base.config.frame_size != self.footage.frame_size:
-            raise ValueError(f"--init has frames of {base.config.frame_size}, and the data {self.footage.frame_size}")
-        return base.transformer.requires_grad_(True)
+    def _embed_captions(self) -> tuple[CaptionCache | None, dict[str, Tensor]]:
+        """All captions, and the prompts that the world keeps so that it runs without the text encoder."""
+        if self.settings.text_encoder is None:
+            return None, {}
+        counts = Counter(info.caption for info in self.footage.infos)
+        kept = [counts.most_common(1)[0][0], "", NEGATIVE_PROMPT]
+        captions = CaptionCache(self.cache_folder / "captions", self.settings.text_encoder)
+        held_out_too = (info.caption for store in self.footage.stores for info in store.clips)
+        captions.fill([*kept, *held_out_too], self.ranks, partial(self.monitor.advance, "embedding captions"))
+        return captions, {prompt: captions[prompt] for prompt in kept}
 
     def _one_pass_from(self) -> float:
         """The share of the run after which the energy score takes over from flow matching."""
@@ -143,27 +140,14 @@ class WorldTraining:
         return 1 - share
 
     def _encode(self) -> list[LatentCache]:
-        folder, caches = self.settings.cache or self.settings.out / "work", []
+        caches: list[LatentCache] = []
         for store in self.footage.stores:
-            cache = LatentCache(store, self.codec, self.model.config.latent_channels, self.recipe.clip_length, folder)
-            if self.ranks.is_first:
-                cache.encode(self.ranks.device, partial(self.monitor.advance, f"encoding store {len(caches) + 1}"))
-            self.ranks.barrier()
+            channels = self.model.config.latent_channels
+            cache = LatentCache(store, self.codec, channels, self.recipe.clip_length, self.cache_folder)
+            cache.encode(self.ranks, partial(self.monitor.advance, f"encoding store {len(caches) + 1}"))
             cache.open()
             caches.append(cache)
         return caches
-
-    def _world_config(self) -> WorldConfig:
-        lows, highs, labelled = zip(*(cache.summarise() for cache in self.caches), strict=True)
-        has_head, low, high = self.model.config.outcomes, min(lows), max(highs)
-        return WorldConfig(
-            fps=self.footage.fps,
-            frame_size=self.footage.frame_size,
-            sigmas=(1.0,) if self.one_pass_from < 1 else FLOW_SIGMAS,
-            controls=tuple(name for name, seen in zip(CONTROLS, np.any(labelled, 0), strict=True) if seen),
-            reward_range=(low, high if high > low else 1.0) if has_head and self.footage.has_rewards else None,
-            has_endings=has_head and self.footage.has_endings,
-        )
 
     def _batch(self, sampler: ClipSampler, step: int) -> ClipBatch:
         batch = sampler.batch(self.settings.seed, step, self.recipe.batch_size, self.ranks.rank, self.ranks.size)
@@ -171,14 +155,7 @@ class WorldTraining:
         return ClipBatch(*(part.pin_memory() for part in batch)) if self.ranks.device.type == "cuda" else batch
 
     def _averaged_model(self, dtype: torch.dtype) -> ScopeTransformer | None:
-        """A copy with the averaged weights, on the first rank's CPU."""
-        weights: dict[str, Tensor] = gather_weights(self.objective.state_dict() | self.average, self.ranks)
-        if not self.ranks.is_first:
-            return None
-        with torch.device("meta"):
-            model = ScopeTransformer.from_config(self.model.config)
-        model.load_state_dict({name.removeprefix("model."): w.to(dtype) for name, w in weights.items()}, assign=True)
-        return model.eval().requires_grad_(False)
+        return plain_model(self.model.config, self.objective.state_dict() | self.average, dtype, self.ranks)
 
     @torch.no_grad()
     def _preview(self, step: int, phase: float) -> None:
@@ -187,10 +164,13 @@ class WorldTraining:
         with torch.compiler.set_stance("force_eager"):
             if not self.held_out.is_empty:
                 self._measure_held_out(step, phase)
-            if (model := self._averaged_model(compute_dtype(device))) is not None:
+            # The animation needs a second, whole model and room to run it. It is not worth a failed run.
+            dtype = compute_dtype(device)
+            fits = self.ranks.broadcast(free_bytes(device) > 2 * dtype.itemsize * self.model.num_parameters())
+            if fits and (model := self._averaged_model(dtype)) is not None:
                 store = self.footage.stores[0]
                 held_out = [clip for clip, info in enumerate(store.clips) if is_held_out(info)]
-                world = World(self.config, model.to(device), self.codec)
+                world = World(self.config, model.to(device), self.codec, prompts=self.prompts)
                 if (frames := real_beside_dream(world, store, held_out or list(range(len(store))))) is not None:
                     self.monitor.animation("real above, dream below", step, frames, self.config.fps)
 
