@@ -13,9 +13,11 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from agents.distribution import PadDistribution
-from agents.storage import read_tensors_into, write_tensors
+from agents.optimizer import MuonAdam
+from agents.storage import load_tensors, save_tensors
 from agents.view import VIEW_SPACE, fit, stack
-from world_model.devices import compute_dtype
+from scope_env.spaces import action_space
+from world_model.devices import compute_dtype, mixed_precision
 from world_model.pad import BUTTONS, CONTROLS
 
 POLICY_FILE = "policy.safetensors"
@@ -28,28 +30,27 @@ class FrameEncoder(BaseFeaturesExtractor):
 
     # Neighbouring columns are read as channels. In channels-last memory that is free, and it fills the matrix units,
     # which six channels would leave mostly idle.
-    COLUMNS = 2
+    COLUMNS = 4
 
     def __init__(self, observation_space: spaces.Box) -> None:
         super().__init__(observation_space, features_dim=256)
         channels, height, width = observation_space.shape
         self.convolutions = nn.Sequential(
-            nn.Conv2d(channels * self.COLUMNS, 16, (4, 2), stride=(4, 1)),
+            nn.Conv2d(channels * self.COLUMNS, 32, (4, 1), stride=(4, 1)),
             nn.ReLU(inplace=True),
-            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.Conv2d(32, 32, 3, stride=(2, 1), padding=1),
             nn.ReLU(inplace=True),
             nn.Conv2d(32, 32, 3, stride=2, padding=1),
             nn.ReLU(inplace=True),
         )
         cells = self.convolutions(torch.zeros(channels * self.COLUMNS, height, width // self.COLUMNS)).numel()
-        self.head = nn.Sequential(nn.Linear(cells, self.features_dim), nn.ReLU(inplace=True))
+        self.head = nn.Sequential(nn.Linear(cells, self.features_dim), nn.LayerNorm(self.features_dim), nn.ReLU())
 
     def forward(self, views: Tensor) -> Tensor:
         batch, channels, height, _ = views.shape
-        dtype = compute_dtype(views.device)
         pixels = views.permute(0, 2, 3, 1).reshape(batch, height, -1, channels * self.COLUMNS).permute(0, 3, 1, 2)
-        with torch.autocast(views.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False):
-            cells = self.convolutions(pixels.to(dtype, copy=True).sub_(64).mul_(1 / 64))
+        with mixed_precision(views.device):
+            cells = self.convolutions(pixels.to(compute_dtype(views.device), copy=True).sub_(64).mul_(1 / 64))
             return self.head(cells.permute(0, 2, 3, 1).flatten(1)).float()
 
 
@@ -59,7 +60,12 @@ class PadPolicy(ActorCriticPolicy):
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **options: Any
     ):
-        defaults = {"features_extractor_class": FrameEncoder, "net_arch": [], "log_std_init": -0.5}
+        defaults = {
+            "features_extractor_class": FrameEncoder,
+            "optimizer_class": MuonAdam,
+            "net_arch": [],
+            "log_std_init": -0.5,
+        }
         defaults["normalize_images"] = False  # the encoder scales the bytes itself, in half the precision
         super().__init__(observation_space, action_space, lr_schedule, **(defaults | options))
 
@@ -78,17 +84,27 @@ class PadPolicy(ActorCriticPolicy):
         distribution = cast(PadDistribution, self.get_distribution(views))
         return (distribution.mode() if deterministic else distribution.sample(generator)).clamp(-1, 1)
 
+    def on_cpu(self) -> "PadPolicy":
+        """A copy of the weights alone, without the optimiser."""
+        copy = _blank_policy()
+        copy.load_state_dict(self.state_dict())
+        return copy
+
+
+def _blank_policy() -> PadPolicy:
+    with torch.random.fork_rng(devices=[]):
+        return PadPolicy(VIEW_SPACE, action_space("flat"), lambda _: 0.0, ortho_init=False)
+
 
 def save_policy(policy: nn.Module, path: Path, notes: Mapping[str, Any]) -> None:
-    write_tensors(path, "policy", dict(policy.named_parameters()), notes)
+    save_tensors(path, "policy", dict(policy.named_parameters()), notes)
 
 
 def load_policy(source: str | Path) -> tuple[PadPolicy, dict[str, Any]]:
     """The policy in a run folder or a weights file, on the CPU, with the notes that were saved with it."""
     path = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
-    with torch.random.fork_rng(devices=[]):
-        policy = PadPolicy(VIEW_SPACE, spaces.Box(-1, 1, (len(CONTROLS),)), lambda _: 0.0, ortho_init=False)
-    return policy, read_tensors_into(path, "policy", dict(policy.named_parameters()))
+    policy = _blank_policy()
+    return policy, load_tensors(path, "policy", dict(policy.named_parameters()))
 
 
 class PolicyPlayer:

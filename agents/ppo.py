@@ -9,6 +9,7 @@ from stable_baselines3.common import utils
 from stable_baselines3.common.callbacks import BaseCallback
 from torch import Tensor
 
+from agents.optimizer import MuonAdam
 from agents.rollouts import DeviceRollouts
 from agents.vec_env import SB3VecEnv
 from world_model.graphs import graphed
@@ -31,17 +32,12 @@ class DevicePPO(PPO):
             raise ValueError(f"batch_size {self.batch_size} must divide the {self.n_steps * self.n_envs}-step rollout")
         self.rollout_buffer_class = DeviceRollouts  # type: ignore[assignment]
         super()._setup_model()
+        if self.policy.optimizer_class is not MuonAdam or self.policy.optimizer_kwargs:
+            raise ValueError("DevicePPO needs a PadPolicy with its own optimiser, which a CUDA graph can hold")
         # Schedules are tensors, because a graph would freeze a Python number.
-        self._rate, self._clip = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
-        parameters = list(self.policy.parameters())
-        options = {**self.policy.optimizer_kwargs, "fused": True, "capturable": self.device.type == "cuda"}
-        self.policy.optimizer = torch.optim.Adam(parameters, lr=self._rate, **options)
-        for parameter in parameters:  # Adam creates these lazily, too late to restore a checkpoint into
-            self.policy.optimizer.state[parameter] = {
-                "step": torch.zeros((), device=self.device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        rate, self._clip = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
+        self.policy.optimizer = MuonAdam(self.policy.parameters(), rate)
+        self.policy.optimizer.create_state()
         self._graphed_act = graphed(self._act, self.device)
         self._graphed_value = graphed(self._value, self.device)
         self._graphed_update = graphed(self._update, self.device)
@@ -53,7 +49,7 @@ class DevicePPO(PPO):
             self.env.seed(seed)
 
     def training_state(self) -> dict[str, Tensor]:
-        """Every tensor that an update changes: the weights and Adam's moments. Copy into them to restore."""
+        """Every tensor that an update changes: the weights and the optimiser's moments. Copy into them to restore."""
         state = {}
         for name, parameter in self.policy.named_parameters():
             state[name] = parameter.detach()
@@ -73,8 +69,9 @@ class DevicePPO(PPO):
             observations, rewards, terminated, truncated, info = env.envs.step(actions.clamp(-1, 1))
             dones = terminated | truncated
             buffer.rewards[step], buffer.dones[step] = rewards, dones
-            # Valuing every row costs less than asking the device which rows were cut short.
-            buffer.final_values[step] = self._graphed_value(info["final_obs"]) * (truncated & ~terminated)
+            # On a GPU, valuing every row costs less than asking whether any was cut short.
+            cut = truncated & ~terminated
+            buffer.final_values[step] = self._graphed_value(info["final_obs"]) * cut if cut.is_cuda or cut.any() else 0
             self._last_obs = observations  # type: ignore[assignment]
             self.num_timesteps += env.num_envs
             callback.update_locals(locals())
@@ -87,7 +84,7 @@ class DevicePPO(PPO):
     def train(self) -> None:
         buffer, remaining = self.rollout_buffer, self._current_progress_remaining
         rate, clip = self.lr_schedule(remaining), self.clip_range(remaining)  # type: ignore[operator]
-        self._rate.fill_(rate)
+        self.policy.optimizer.param_groups[0]["lr"].fill_(rate)
         self._clip.fill_(clip)
         self.policy.set_training_mode(True)
         size, totals = self.n_steps * self.n_envs, torch.zeros(len(DIAGNOSTICS), device=self.device)
@@ -137,5 +134,5 @@ class DevicePPO(PPO):
             return torch.stack([loss, policy_loss, value_loss, entropy_loss, approx_kl, clipped])
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["_last_obs", "_rate", "_clip", "_graphed_act", "_graphed_value", "_graphed_update"]
+        ours = ["_last_obs", "_clip", "_graphed_act", "_graphed_value", "_graphed_update"]
         return super()._excluded_save_params() + ours

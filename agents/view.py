@@ -1,17 +1,18 @@
 """What the agent sees and is paid: its last two frames, and the score less a cost for dying."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from gymnasium import spaces
+from gymnasium.spaces import Box, Space
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 VIEW_SIZE = (64, 64)
-VIEW_SPACE = spaces.Box(0, 255, (6, *VIEW_SIZE), np.uint8)
+VIEW_SPACE = Box(0, 255, (6, *VIEW_SIZE), np.uint8)
 
 
 def fit(frames: Tensor) -> Tensor:
@@ -38,7 +39,11 @@ class AgentView(VectorWrapper):
         super().__init__(envs)
         self.device, self.death_cost = torch.device(device), death_cost
         self.single_observation_space = VIEW_SPACE
-        self.observation_space = batch_space(VIEW_SPACE, self.num_envs)
+
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        """Made on demand, since the bounds of a large batch take hundreds of megabytes."""
+        return batch_space(VIEW_SPACE, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
         frames, info = self.env.reset(seed=seed, options=options)
@@ -56,7 +61,7 @@ class AgentView(VectorWrapper):
 
     def _step_numpy(self, actions: Tensor) -> tuple[Any, ...]:
         frames, rewards, terminated, truncated, info = self.env.step(actions.cpu().numpy())
-        final = frames.copy()
+        final = frames.copy()  # Gymnasium's own vector envs give an array of objects, and only if a row ended
         for row in np.flatnonzero(terminated | truncated):
             final[row] = info["final_obs"][row]
         arrays = frames, rewards.astype(np.float32), terminated, truncated

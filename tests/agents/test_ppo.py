@@ -1,0 +1,124 @@
+"""DevicePPO against stock SB3, and the distribution against torch's."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
+
+from agents.distribution import PadDistribution
+from agents.policy import PadPolicy
+from agents.ppo import DevicePPO
+from agents.vec_env import SB3VecEnv
+from agents.view import AgentView
+from scope_env import spaces
+from world_model.pad import FIRE, RX
+
+ROWS, STEPS = 4, 8
+
+
+class Target(gymnasium.Env):
+    """A bright half of the screen says which way to turn; firing pays too. Episodes end in both ways."""
+
+    observation_space, action_space = spaces.observation_space((64, 64)), spaces.action_space("flat")
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.show(), {}
+
+    def show(self):
+        self.side = self.np_random.choice((-1, 1))
+        frame = self.np_random.integers(60, size=(64, 64, 3), dtype=np.uint8)
+        frame[:, :: self.side][:, 32:] += 150
+        return frame
+
+    def step(self, action):
+        reward, self.age = float(action[RX] * self.side > 0) + 0.5 * float(action[FIRE] > 0), self.age + 1
+        return self.show(), reward, bool(self.np_random.random() < 0.15), self.age == 3, {}
+
+
+def make_env(device="cpu"):
+    envs = gymnasium.vector.SyncVectorEnv([Target] * ROWS, autoreset_mode="SameStep")
+    return SB3VecEnv(AgentView(envs, device, death_cost=1.0))
+
+
+def make_model(algorithm, device="cpu", **options):
+    options = {"n_steps": STEPS, "batch_size": 16, "n_epochs": 2, "ent_coef": 0.01, "seed": 3} | options
+    model = algorithm(PadPolicy, make_env(device), device=device, **options)
+    model.set_logger(Logger(None, []))
+    return model
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_rollouts_and_updates_equal_stock_sb3(device, monkeypatch):
+    for module in ("agents.policy", "world_model.devices", "world_model.training.optimizers"):
+        monkeypatch.setattr(f"{module}.compute_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    # Both get the same minibatches. SB3 counts a rollout env by env, and DevicePPO step by step.
+    order = np.random.default_rng(0).permutation(ROWS * STEPS)
+    monkeypatch.setattr(np.random, "permutation", lambda size: order % ROWS * STEPS + order // ROWS)
+    monkeypatch.setattr(torch, "randperm", lambda size, device: torch.as_tensor(order, device=device))
+    # Schedules that move, and a range so narrow that it clips, show that neither is frozen into a graph.
+    options = {"learning_rate": lambda left: 1e-4 * (0.5 + left), "clip_range": lambda left: 0.005 + 0.01 * left}
+    stock = make_model(PPO, device, **options).learn(2 * ROWS * STEPS, log_interval=None)
+    ours = make_model(DevicePPO, device, **options)
+    initial = ours.policy.parameters_to_vector()
+    ours.learn(2 * ROWS * STEPS, log_interval=None)
+
+    buffer = ours.rollout_buffer
+    cut = buffer.final_values != 0
+    assert cut.any() and (buffer.dones & ~cut).any(), "the rollout must hold truncations and deaths"
+    for name in ("actions", "log_probs", "advantages", "returns"):
+        found = getattr(buffer, name).transpose(0, 1).flatten().cpu()
+        np.testing.assert_allclose(found, getattr(stock.rollout_buffer, name).ravel(), atol=2e-3, err_msg=name)
+    expected, found = stock.policy.parameters_to_vector() - initial, ours.policy.parameters_to_vector() - initial
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+    assert ours.logger.name_to_value["train/clip_fraction"] > 0
+    for name in ("policy_gradient_loss", "value_loss", "entropy_loss", "approx_kl", "explained_variance"):
+        key = f"train/{name}"
+        assert ours.logger.name_to_value[key] == pytest.approx(stock.logger.name_to_value[key], rel=0.01, abs=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_learns_a_stick_from_the_picture_and_a_button(device):
+    model = make_model(DevicePPO, device, learning_rate=1e-3, gamma=0.1, n_steps=16, batch_size=32).learn(1024)
+    views = torch.zeros(2, 6, 64, 64, dtype=torch.uint8, device=device) + 30
+    views[0, 3:, :, :32] = views[1, 3:, :, 32:] = 180
+    actions = model.policy.act(views, torch.Generator(device), deterministic=True)
+    assert actions[0, RX] < -0.2 and actions[1, RX] > 0.2
+    assert actions[:, FIRE].all()
+
+
+def test_sb3_can_save_and_load_it(tmp_path):
+    model = make_model(DevicePPO).learn(ROWS * STEPS)
+    model.save(tmp_path / "model")
+    loaded = DevicePPO.load(tmp_path / "model", make_env(), device="cpu", learning_rate=0.5e-3)
+    before = loaded.policy.parameters_to_vector()
+    np.testing.assert_array_equal(before, model.policy.parameters_to_vector())
+    loaded.learn(ROWS * STEPS)
+    assert loaded.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.5e-3)
+    assert not np.array_equal(loaded.policy.parameters_to_vector(), before)
+
+
+@pytest.mark.parametrize(("options", "cause"), [({"target_kl": 0.1}, "target_kl"), ({"batch_size": 5}, "divide")])
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
+def test_unsupported_options_are_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        make_model(DevicePPO, **options)
+
+
+def test_the_distribution_is_exact():
+    generator = torch.Generator().manual_seed(0)
+    outputs, log_std = 2 * torch.randn(1, 10, generator=generator).expand(20_000, 10), torch.tensor([-1, -0.5, 0, 0.5])
+    ours = PadDistribution(10).proba_distribution(outputs, log_std)
+    sticks = torch.distributions.Normal(outputs[:, :4], log_std.exp())
+    buttons = torch.distributions.Bernoulli(logits=outputs[:, 4:])
+    actions = ours.sample(generator)
+    expected = sticks.log_prob(actions[:, :4]).sum(1) + buttons.log_prob(actions[:, 4:]).sum(1)
+    torch.testing.assert_close(ours.log_prob(actions), expected)
+    torch.testing.assert_close(ours.entropy(), sticks.entropy().sum(1) + buttons.entropy().sum(1))
+    torch.testing.assert_close(actions.mean(0), torch.cat([sticks.mean[0], buttons.probs[0]]), atol=0.04, rtol=0)
+    torch.testing.assert_close(actions[:, :4].std(0), log_std.exp(), atol=0, rtol=0.03)
+    torch.testing.assert_close(ours.mode(), torch.cat([sticks.mode, buttons.mode], 1))
