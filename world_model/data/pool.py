@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import cv2
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 QUEUED_PER_WORKER = 3
 

@@ -34,7 +34,9 @@ def find_scene(file: Path) -> Iterator[Recording | Damaged]:
     except (OSError, KeyError, RuntimeError) as error:
         yield Damaged(str(file), f"It cannot be read as HDF5: {error}")
     else:
-        yield from found or [Damaged(str(file), "It has no <scene>/train or <scene>/test group")]
+        yield from found
+        if not found:
+            yield Damaged(str(file), "It has no <scene>/train or <scene>/test group")
 
 
 def window_actions(length: int, starts: np.ndarray, stops: np.ndarray, tokens: Sequence[str]) -> ActionTable:

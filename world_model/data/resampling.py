@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def plan_pieces(footage: Footage, fps: float, max_frames: int) -> Iterator[Piece
             yield Piece(edges[part[0] : part[-1] + 2], died)
 
 
-def resample_labels(footage: Footage, edges: np.ndarray, size: Size | None) -> dict[str, np.ndarray]:
+def resample_labels(footage: Footage, edges: np.ndarray, size: Size | None) -> dict[str, Any]:
     """Sticks are averaged over time, a button is pressed if it ever was, and rewards add up."""
     table, starts = footage.table, edges[:-1]
     # Where a frame repeats, its row is empty of source rows: `reduceat` then gives the row at its start.

@@ -45,10 +45,9 @@ def judge_controls(dreamer: Dreamer, moments: np.ndarray, folder: Path) -> dict[
         held = holding(control, DEFLECTION if control in STICK_DRIFTS else 1)
         shown[name] = held[:, -1]
         if control in STICK_DRIFTS:
-            runs = [
-                np.concatenate([reel.frames[moments, None], run], 1) for run in (held, holding(control, -DEFLECTION))
-            ]
-            figures[name] = _judge_stick(control, *runs, real_drifts[control] if seen[control] else None)
+            opposite = holding(control, -DEFLECTION)
+            plus, minus = (np.concatenate([reel.frames[moments, None], run], 1) for run in (held, opposite))
+            figures[name] = _judge_stick(control, plus, minus, real_drifts[control] if seen[control] else None)
         else:
             figures[name] = _judge_button(name, held, idle, real_buttons)
     pictures.save_controls(folder / "controls.png", shown)

@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-# DINOv2's own preprocessing. Doing it here keeps it on the device, and needs no torchvision.
+# DINOv2's own preprocessing. Doing it here needs no torchvision.
 SHORT_SIDE, CROP = 256, 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 64
@@ -27,14 +28,18 @@ class Dino:
 
     def embed(self, frames: np.ndarray) -> Tensor:
         """uint8 (..., H, W, 3) -> unit vectors (..., dim)."""
-        batches = torch.from_numpy(np.ascontiguousarray(frames)).flatten(0, -4).split(BATCH)
-        tokens = [self._model(self._pixels(batch)).last_hidden_state[:, 0].float() for batch in batches]
+        flat = frames.reshape(-1, *frames.shape[-3:])
+        mean, std = torch.tensor([MEAN, STD], device=self._device)
+        tokens = []
+        for start in range(0, len(flat), BATCH):
+            crops = torch.from_numpy(np.stack([_crop(frame) for frame in flat[start : start + BATCH]]))
+            pixels = (crops.to(self._device) / 255 - mean) / std
+            tokens.append(self._model(pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 0].float())
         return functional.normalize(torch.cat(tokens), dim=-1).unflatten(0, frames.shape[:-3])
 
-    def _pixels(self, frames: Tensor) -> Tensor:
-        pixels = frames.to(self._device).permute(0, 3, 1, 2) / 255
-        height, width = (SHORT_SIDE * side // min(pixels.shape[2:]) for side in pixels.shape[2:])
-        pixels = functional.interpolate(pixels, (height, width), mode="bicubic", antialias=True).clamp(0, 1)
-        top, left = (height - CROP) // 2, (width - CROP) // 2
-        mean, std = torch.tensor([MEAN, STD], device=self._device)[..., None, None]
-        return (pixels[..., top : top + CROP, left : left + CROP] - mean) / std
+
+def _crop(frame: np.ndarray) -> np.ndarray:
+    height, width = (SHORT_SIDE * side // min(frame.shape[:2]) for side in frame.shape[:2])
+    top, left = (height - CROP) // 2, (width - CROP) // 2
+    resized = Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(resized)[top : top + CROP, left : left + CROP]

@@ -39,7 +39,7 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
 
 def overlap(first: np.ndarray, second: np.ndarray) -> float | None:
     """Intersection over union, pooled over all the masks, so that empty frames count for nothing."""
-    return ratio(np.count_nonzero(first & second), np.count_nonzero(first | second))
+    return ratio((first & second).sum(), (first | second).sum())
 
 
 def object_count(masks: np.ndarray) -> float:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from world_model.data import Clip, Store, StoreWriter, is_held_out
+from world_model.data import Clip, ClipInfo, Store, StoreWriter, is_held_out
 
 
 def labelled_clip(seed, length=20, name=None):
@@ -155,3 +156,15 @@ def test_held_out_follows_the_split_or_else_the_name():
 def test_the_package_does_not_import_torch():
     code = "import sys, world_model.data, world_model.data.video; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_store_of_format_1_still_opens():
+    store = Store(Path(__file__).parent / "store-v1")
+    jpeg, lossless = store.read(0), store.read(1)
+    assert lossless.info == ClipInfo("lossless", "hall", "val", "A café", "random", 3, 8.75, True, True, True)
+    for clip in (jpeg, lossless):
+        assert clip.frames.mean((1, 2, 3)).tolist() == [0, 40, 80]
+        np.testing.assert_array_equal(clip.actions, np.eye(3, 10, 3))
+    np.testing.assert_array_equal(lossless.known, np.eye(3, 10, 3))
+    assert (lossless.rewards.tolist(), lossless.blind.tolist()) == ([0, 1, 2], [True, False, True])
+    assert lossless.masks.mean((1, 2)).tolist() == [0, 0, 1]
