@@ -9,6 +9,7 @@ from agents.policy import PolicyPlayer, load_policy
 from agents.report import film, print_scores
 from agents.settings import DreamSettings, EvaluateSettings
 from agents.storage import FORMAT_VERSION
+from scope_env import EPISODE_STEPS
 from scope_env.play import PlaySettings, play
 from world_model.data.video import write_video
 from world_model.devices import resolve_device
@@ -56,4 +57,4 @@ def _watch(player: PolicyPlayer, dream: DreamSettings, settings: EvaluateSetting
     options = {name: getattr(dream, name) for name in ("world", "image", "prompt", "guidance")}
     options |= {name: getattr(settings, name) for name in ("video", "episodes", "device", "seed")}
     task = None if dream.task == "all" else dream.task
-    play(PlaySettings(task=task, dream=not settings.real, **options), player)
+    play(PlaySettings(task=task, dream=not settings.real, max_episode_steps=EPISODE_STEPS, **options), player)

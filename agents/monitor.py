@@ -1,8 +1,10 @@
 """What happens between PPO's updates: the clock, checkpoints, evaluations and TensorBoard."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,6 +52,8 @@ class Monitor(BaseCallback):
         self.settings, self.folder, self.examine, self.bar, self.fps = settings, folder, examine, bar, fps
         self.standing = Standing()
         self.line = bar.add_task("Training", total=1)
+        self.interrupt = threading.Event()  # once it is set, training stops at the next step
+        self._update_follows = False
         self._writers: dict[str, SummaryWriter] = {}
 
     @property
@@ -70,7 +74,6 @@ class Monitor(BaseCallback):
     def save(self) -> None:
         save_tensors(self.folder / CHECKPOINT_FILE, "checkpoint", self.model.training_state(), asdict(self.standing))
         self._save_policy(self.folder / POLICY_FILE)
-        self._saved_at = time.monotonic()
 
     def record(self, scores: Scores) -> None:
         """Adds a point to the learning curve. Each player is a TensorBoard run, so that they share a chart."""
@@ -97,27 +100,28 @@ class Monitor(BaseCallback):
             writer.close()
 
     def _on_training_start(self) -> None:
-        self._saved_at = time.monotonic()
         self._evaluate_if_due(-1.0 if self.standing.steps == 0 else self.done)
-        self._start_clock()
+        self._start_clocks()
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps > self.standing.steps:
+        if self._update_follows:
             self._after_update()
 
     def _on_step(self) -> bool:
-        return self.done < 1
+        return self.done < 1 and not self.interrupt.is_set()
+
+    def _on_rollout_end(self) -> None:
+        self._update_follows = True
 
     def _on_training_end(self) -> None:
-        if self.done < 1:  # the steps ran out with this update; otherwise the time did, and a rollout was dropped
+        if self._update_follows:
             self._after_update()
+        self.standing.cpu_seconds += _cpu_seconds() - self._cpu_started
 
     def _after_update(self) -> None:
-        standing, logs = self.standing, self.logger.name_to_value
+        standing, logs, self._update_follows = self.standing, self.logger.name_to_value, False
         if not math.isfinite(logs["train/loss"]):
-            raise ValueError(
-                f"PPO's loss is not finite after {self.model.num_timesteps:,} steps: check the reward's scale"
-            )
+            raise ValueError(f"PPO diverged after {self.model.num_timesteps:,} steps: check the reward's scale")
         steps_before, done_before, seconds = standing.steps, self.done, time.monotonic() - self._started
         standing.steps, standing.seconds = self.model.num_timesteps, standing.seconds + seconds
         speed = (standing.steps - steps_before) / seconds
@@ -127,18 +131,13 @@ class Monitor(BaseCallback):
         self.bar.update(self.line, completed=self.done, description=status)
 
         snapshot = any(steps_before < mark <= standing.steps for mark in self.settings.snapshots)
-        if (
-            snapshot
-            or self.done == 1
-            or self._is_due(done_before)
-            or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        ):
+        if snapshot or self._is_due(done_before) or time.monotonic() > self._next_checkpoint:
             standing.cpu_seconds += _cpu_seconds() - self._cpu_started
             if snapshot:
                 self._save_policy(self.folder / "snapshots" / f"{standing.steps}.safetensors")
             self.save()
             self._evaluate_if_due(done_before)
-            self._start_clock()
+            self._start_clocks()
         self._started = time.monotonic()
 
     def _is_due(self, done_before: float) -> bool:
@@ -157,8 +156,9 @@ class Monitor(BaseCallback):
             ]
             self.bar.console.print(f"{point['steps']:>11,} steps: return {', '.join(returns)}", highlight=False)
 
-    def _start_clock(self) -> None:
+    def _start_clocks(self) -> None:
         self._started, self._cpu_started = time.monotonic(), _cpu_seconds()
+        self._next_checkpoint = self._started + CHECKPOINT_SECONDS
 
     def _save_policy(self, path: Path) -> None:
         notes = {"dream": self.settings.dream_notes(), "envs": self.settings.envs, **self.standing.clock()}
@@ -167,5 +167,8 @@ class Monitor(BaseCallback):
 
 def _cpu_seconds() -> float:
     """User and system time of this process and all its descendants, living or ended."""
-    own = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+    own, total = psutil.Process(), 0.0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from agents.players import BLIND_PATTERNS, Player
+from scope_env import EPISODE_STEPS
 
 # An engine is a process of its own, so threads play in parallel until Python's share of a step fills a core.
 MAX_THREADS = 4
@@ -54,7 +55,7 @@ def play_in_game(player: Player, task: str, seeds: Sequence[int], labels: bool =
     waiting, played = deque(enumerate(seeds)), Episodes([0.0] * len(seeds), [0] * len(seeds))
 
     def work(own: Player) -> None:
-        with gymnasium.make("scope_env:ScopeFPSReal-v0", task=task, labels=labels, disable_env_checker=True) as env:
+        with gymnasium.make("ScopeFPSReal-v0", EPISODE_STEPS, task=task, labels=labels) as env:
             while True:
                 try:
                     index, seed = waiting.popleft()

@@ -24,6 +24,7 @@ from agents.storage import FORMAT_VERSION
 from agents.vec_env import SB3VecEnv
 from agents.view import AgentView
 from scope_env import TASKS
+from world_model.cli import deferred_interrupt
 from world_model.data.video import write_video
 from world_model.devices import resolve_device
 from world_model.files import write_json
@@ -87,7 +88,8 @@ def train(settings: TrainSettings) -> dict[str, Any]:
         stack.enter_context(bar)
         if monitor.done < 1:
             _learn(model, monitor, settings)
-        monitor.save()
+        else:
+            monitor.save()  # a kill may have come between the last checkpoint and its policy file
 
         scores = Scores()
         if settings.episodes:
@@ -113,12 +115,12 @@ def _learn(model: DevicePPO, monitor: Monitor, settings: TrainSettings) -> None:
     model.set_logger(Logger(None, []))  # the monitor passes its records on, at the step that they belong to
     # A resumed run must not replay the episodes that it began with, nor any run those that score it.
     model.set_random_seed(int(np.random.SeedSequence([settings.seed, steps_done, 1]).generate_state(1)[0]))
-    try:
-        model.learn(settings.steps - steps_done, monitor, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-    except KeyboardInterrupt:
+    with deferred_interrupt() as monitor.interrupt:
+        model.learn(settings.steps - steps_done, monitor, log_interval=None, reset_num_timesteps=False)
         monitor.save()
+    if monitor.interrupt.is_set():
         print(f"Saved at {monitor.standing.steps:,} steps. To continue, pass --resume --out {monitor.folder}")
-        raise
+        raise KeyboardInterrupt
 
 
 def _hardware(device: torch.device) -> str:

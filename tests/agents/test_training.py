@@ -1,0 +1,202 @@
+"""train_ppo.py and evaluate.py from end to end, on a tiny world."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from agents.evaluation import evaluate
+from agents.monitor import Monitor
+from agents.players import BLIND_PATTERNS
+from agents.policy import load_policy
+from agents.settings import EvaluateSettings, TrainSettings
+from agents.training import train
+from scope_env import TASKS
+
+ROLLOUT = 3 * 16
+
+
+@pytest.fixture(autouse=True)
+def short_episodes(monkeypatch):
+    monkeypatch.setattr("agents.dreams.EPISODE_STEPS", 12)
+    monkeypatch.setattr("agents.scoring.EPISODE_STEPS", 30)
+    monkeypatch.setattr("agents.scoring.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
+
+
+@pytest.fixture
+def without_game(monkeypatch):
+    monkeypatch.setattr("agents.scoring.find_spec", lambda name: None)
+
+
+@pytest.fixture
+def quick(tiny_world, tmp_path):
+    brief = {"steps": 2 * ROLLOUT, "envs": 3, "episodes": 0, "evaluations": 0, "dream_length": 5, "device": "cpu"}
+    return TrainSettings(world=str(tiny_world), out=tmp_path / "run é [1]", **brief)
+
+
+@pytest.fixture
+def unrewarded(tiny_world, tmp_path):
+    """A world as plain footage gives it: no rewards, and scenes that the game does not have."""
+    folder = shutil.copytree(tiny_world, tmp_path / "unrewarded")
+    config = json.loads((folder / "world.json").read_text())
+    (folder / "world.json").write_text(json.dumps(config | {"reward_range": None, "tasks": ["[hall]", "b", "c"]}))
+    return str(folder)
+
+
+def weights(run):
+    return load_policy(run)[0].parameters_to_vector()
+
+
+def test_a_run_reports_its_scores_and_evaluate_finds_the_same(quick, tmp_path, capsys):
+    result = train(replace(quick, episodes=2, evaluations=2))
+    saved = json.loads((quick.out / "result.json").read_text())
+    assert all(isinstance(saved[f"{name}_return"], float) for name in ("dream", "real", "random", "blind"))
+    assert saved["tasks"][TASKS[0]]["real_episodes"] == 2 and saved["real_return"] > 0
+    assert [point["steps"] for point in saved["history"]] == [0, ROLLOUT, 2 * ROLLOUT]
+    assert "Best blind pattern" in capsys.readouterr().out
+    with av.open(str(quick.out / "video.mp4")) as video:
+        assert video.streams.video[0].frames == 30
+    tags = {run.name: EventAccumulator(str(run)).Reload().Tags() for run in (quick.out / "tensorboard").iterdir()}
+    assert all(f"agent/return/{TASKS[0]}" in tags[name]["scalars"] for name in ("dream", "real", "random", "blind"))
+    assert {"train/approx_kl", "time/steps_per_second"} <= set(tags["ppo"]["scalars"]) and tags["ppo"]["images"]
+
+    again = evaluate(EvaluateSettings(quick.out, episodes=2, device="cpu", out=tmp_path / "again.json"))
+    assert again["tasks"] == result["tasks"]
+    with pytest.raises(FileExistsError):
+        evaluate(EvaluateSettings(quick.out, out=tmp_path / "again.json"))
+
+    # Scoring only looks: with none at all, training ends on the same weights.
+    train(replace(quick, out=tmp_path / "unscored"))
+    np.testing.assert_array_equal(weights(quick.out), weights(tmp_path / "unscored"))
+
+
+def test_one_policy_for_all_tasks_without_the_game(quick, without_game, capsys):
+    result = train(replace(quick, task="all", episodes=3, video=False))
+    assert set(result["tasks"]) == set(TASKS) and result["real_return"] is None
+    assert all(figures["dream_episodes"] == 3 for figures in result["tasks"].values())
+    assert "scopefps[game]" in capsys.readouterr().out
+
+
+def test_the_baseline_trains_in_the_real_game(tmp_path):
+    brief = {"steps": 256, "envs": 2, "episodes": 0, "evaluations": 0, "snapshots": (100,), "device": "cpu"}
+    result = train(TrainSettings(real=True, out=tmp_path, **brief))
+    assert result["steps"] == 256 and result["cpu_seconds"] > 0
+    assert not np.array_equal(weights(tmp_path), weights(tmp_path / "snapshots" / "128.safetensors"))
+
+
+def test_no_run_overwrites_another(quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (train(replace(quick, out=None, steps=1))["out"] for _ in range(2))
+    assert first != second
+    with pytest.raises(FileExistsError, match="--resume"):
+        train(replace(quick, out=Path(first)))
+
+
+def test_a_time_limit_ends_training(quick):
+    assert train(replace(quick, steps=10**9, minutes=1e-6))["steps"] == ROLLOUT
+
+
+def test_init_starts_from_another_policy(quick, tmp_path):
+    train(quick)
+    train(replace(quick, out=tmp_path / "next", init=quick.out, seed=1, learning_rate=1e-9))
+    np.testing.assert_allclose(weights(tmp_path / "next"), weights(quick.out), atol=1e-6)
+
+
+@pytest.mark.parametrize("stop", ["ctrl-c", "crash"])
+def test_a_stopped_run_resumes(quick, monkeypatch, stop):
+    def stopping(self, on_step=Monitor._on_step):
+        if self.model.num_timesteps == 2 * ROLLOUT + 9:
+            self.held = {name: tensor.clone() for name, tensor in self.model.training_state().items()}
+            monitors.append(self)
+            if stop == "crash":
+                raise OSError("gone")
+            os.kill(os.getpid(), signal.SIGINT)
+        return on_step(self)
+
+    def starting(self, on_start=Monitor._on_training_start):
+        assert self.model.num_timesteps == 2 * ROLLOUT
+        assert all(tensor.equal(monitors[0].held[name]) for name, tensor in self.model.training_state().items())
+        on_start(self)
+
+    monitors = []
+    with monkeypatch.context() as patch, pytest.raises(OSError if stop == "crash" else KeyboardInterrupt):
+        patch.setattr(Monitor, "_on_step", stopping)
+        patch.setattr("agents.monitor.CHECKPOINT_SECONDS", 0 if stop == "crash" else 1000)
+        train(replace(quick, steps=4 * ROLLOUT, seed=5))
+    assert load_policy(quick.out)[1]["steps"] == 2 * ROLLOUT
+
+    with pytest.raises(ValueError, match="--seed 5"):
+        train(TrainSettings(out=quick.out, resume=True, seed=6))
+    monkeypatch.setattr(Monitor, "_on_training_start", starting)
+    result = train(TrainSettings(out=quick.out, resume=True))
+    assert result["steps"] == 4 * ROLLOUT and result["settings"]["seed"] == 5
+    assert train(TrainSettings(out=quick.out, resume=True))["steps"] == 4 * ROLLOUT
+
+
+def test_a_world_without_rewards_is_refused_with_the_choices(quick, unrewarded):
+    with pytest.raises(ValueError, match=r"--reward goal.*--reward explore.*FUNCTION"):
+        train(replace(quick, world=unrewarded))
+    assert not quick.out.exists()
+
+
+def test_a_goal_from_a_picture(quick, unrewarded, tmp_path):
+    Image.new("RGB", (50, 40), (100, 0, 0)).save(picture := tmp_path / "goal.png")
+    result = train(replace(quick, world=unrewarded, goal=picture, image=picture, episodes=2))
+    assert list(result["tasks"]) == ["picture"] and result["real_return"] is None
+    assert result["dream_return"] > 0 and result["dream_random_return"] > 0
+
+
+def test_a_reward_function_runs_only_where_the_user_names_it(quick, unrewarded, tmp_path, capsys):
+    (tmp_path / "pay.py").write_text("def two(before, actions, after):\n    return 2 + 0 * actions[:, 0]\n")
+    reward = f"{tmp_path / 'pay.py'}:two"
+    result = train(replace(quick, world=unrewarded, reward=reward, episodes=2, video=False))
+    assert result["dream_reward_per_step"] == 2 and "[hall]" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="name it with --reward"):
+        evaluate(EvaluateSettings(quick.out))
+    assert evaluate(EvaluateSettings(quick.out, reward=reward, episodes=2))["dream_reward_per_step"] == 2
+
+
+def test_watching_shows_the_policy_in_the_window(quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    shown = []
+    monkeypatch.setattr("scope_env.window.Window.show", lambda self, picture: shown.append(picture.sum()))
+    monkeypatch.setattr("agents.evaluation.EPISODE_STEPS", 5)
+    train(quick)
+    evaluate(EvaluateSettings(quick.out, watch=True, episodes=1, device="cpu"))
+    assert len(set(shown)) > 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"steps": 0}, "--steps must be positive"),
+        ({"learning_rate": float("nan")}, "--learning-rate"),
+        ({"task": "chess"}, "expected 'all' or one of"),
+        ({"reward": "fame"}, "Unknown reward"),
+        ({"task": "all", "envs": 2}, "at least 3"),
+        ({"real": True}, "do not apply"),
+        ({"resume": True}, "no run to resume"),
+        ({"init": Path("absent")}, "absent"),
+    ],
+)
+def test_bad_settings_name_the_cause_and_leave_nothing(quick, change, cause):
+    with pytest.raises((ValueError, FileNotFoundError), match=cause):
+        train(replace(quick, **change))
+    assert not quick.out.exists()
+
+
+@pytest.mark.parametrize("script", ["train_ppo", "evaluate"])
+def test_help_imports_no_torch(script):
+    path = Path(__file__).parents[2] / "agents" / f"{script}.py"
+    done = subprocess.run([sys.executable, "-X", "importtime", path, "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "--episodes" in done.stdout and " torch\n" not in done.stderr
