@@ -1,13 +1,14 @@
 """What one recording process does: play episodes of the real game, and add them to the store."""
 
 import logging
-import multiprocessing
 import os
 import signal
 import threading
+from dataclasses import replace
 from functools import cache
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -39,7 +40,8 @@ def play_episode(env: gymnasium.Env, scene: str, name: str, max_steps: int, poli
     player_name, player = choose_player(rng, scene in LEVELS, policy)
     frame, info = env.reset(seed=int(rng.integers(2**63)))
     player.reset(rng)
-    steps, terminated, truncated = [], False, False
+    steps: list[tuple[Any, ...]] = []
+    terminated = truncated = False
     while not (terminated or truncated) and len(steps) < max_steps:
         action = as_pad(player(frame, info), "flat")
         seen = frame, info["mask"]
@@ -47,8 +49,8 @@ def play_episode(env: gymnasium.Env, scene: str, name: str, max_steps: int, poli
         steps.append((*seen, action, reward, player.blind if isinstance(player, BlinkingPlayer) else True))
     frames, masks, actions, rewards, blind = map(np.array, zip(*steps, strict=True))
     split = "test" if scene in HELD_OUT_LEVELS else None
-    labels = {"rewards": rewards, "terminated": terminated, "masks": masks, "blind": blind, "player": player_name}
-    return Clip(frames, actions, env.metadata["render_fps"], name, scene, split, **labels)
+    clip = Clip(frames, actions, env.metadata["render_fps"], name, scene, split, player=player_name)
+    return replace(clip, rewards=rewards, terminated=terminated, masks=masks, blind=blind)
 
 
 class Recorder:
@@ -104,14 +106,12 @@ def play_job(store: Path, policy: Path | None, job: Job) -> None:
     _recorder(store, policy).play(job)
 
 
-def start_worker() -> None:
-    """Leaves Ctrl-C to the parent, and ends this process when the parent is gone."""
+def start_worker(lifeline: Connection) -> None:
+    """Leaves Ctrl-C to the parent, and ends this process at once when the parent drops its end or dies."""
+
+    def exit_when_dropped() -> None:
+        wait([lifeline])
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    threading.Thread(target=exit_when_dropped, daemon=True).start()

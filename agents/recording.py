@@ -128,7 +128,8 @@ def _missing_jobs(series: str, quotas: dict[str, int], clips: list[ClipInfo]) ->
 def _run(jobs: list[Job], settings: RecordSettings, workers: int) -> None:
     # Not forked: the caller may hold threads or a CUDA context.
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, context, start_worker)
+    lifeline, our_end = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(workers, context, start_worker, (lifeline,))
     try:
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
             done = settings.frames - sum(job.frames for job in jobs)
@@ -137,7 +138,9 @@ def _run(jobs: list[Job], settings: RecordSettings, workers: int) -> None:
             for finished in as_completed(frames):
                 finished.result()
                 progress.advance(bar, frames[finished])
+        pool.shutdown()
     except BrokenExecutor as error:
         raise ChildProcessError("A recording process was killed. Run the same command again to resume") from error
     finally:
-        pool.shutdown(cancel_futures=True)
+        our_end.close()  # after an error or Ctrl-C, there is no reason to wait for jobs: the store survives a kill
+        pool.shutdown()

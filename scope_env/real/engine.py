@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 import weakref
 import zipfile
@@ -50,14 +51,14 @@ class Engine:
     def __init__(self, scene: str, frame_size: tuple[int, int]) -> None:
         self.game = _configured_game(scene, frame_size)
         folder = Path(tempfile.mkdtemp(prefix="scope-game-"))
-        lifeline = _supervise(self.game, folder) if os.name == "posix" else None
-        self.close = weakref.finalize(self, _stop, self.game, folder, lifeline, os.getpid())
+        watchdog = _supervise(self.game, folder) if os.name == "posix" else None
+        self.close = weakref.finalize(self, _stop, self.game, folder, watchdog, os.getpid())
         with zipfile.ZipFile(folder / "scope.pk3", "w") as changes:
             for name in ("DECORATE", "KEYCONF"):
                 changes.write(HERE / name, name)
         self.game.set_doom_config_path(str(folder / "settings.ini"))
         # Game arguments are split at spaces, which the launcher's working directory lets us avoid.
-        self.game.add_game_args(f"-file {folder / 'scope.pk3' if lifeline is None else 'scope.pk3'}")
+        self.game.add_game_args(f"-file {folder / 'scope.pk3' if watchdog is None else 'scope.pk3'}")
 
 
 def resolution_for(frame_size: tuple[int, int]) -> vizdoom.ScreenResolution:
@@ -84,27 +85,28 @@ def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGam
     game.set_render_messages(False)
     game.set_render_screen_flashes(False)
     game.set_render_weapon(True)
-    game.set_episode_start_time(10)
+    game.set_episode_start_time(1)
     game.add_game_args("+freelook 1 +sv_allowjump 1 +sv_cheats 1 +con_midtime 0")  # the last hides "key needed"
     return game
 
 
-def _supervise(game: vizdoom.DoomGame, folder: Path) -> int:
-    """Routes the engine's start through launch.sh, and returns the descriptor whose closing kills it."""
+def _supervise(game: vizdoom.DoomGame, folder: Path) -> subprocess.Popen[bytes]:
+    """Routes the engine's start through launch.sh, and returns the watchdog that cleans up if we are killed."""
+    command, quiet = ["/bin/sh", str(HERE / "watchdog.sh"), str(folder)], subprocess.DEVNULL
+    # In a process group of its own, it outlives a kill of ours.
+    watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
     launcher = folder / "launch.sh"
     shutil.copyfile(HERE / "launch.sh", launcher)
     launcher.chmod(0o700)
     (folder / "engine").symlink_to(vizdoom.exe_path)
     game.set_vizdoom_path(str(launcher))
-    os.mkfifo(folder / "lifeline")
-    return os.open(folder / "lifeline", os.O_RDWR)
+    return watchdog
 
 
-def _stop(game: vizdoom.DoomGame, folder: Path, lifeline: int | None, owner: int) -> None:
+def _stop(game: vizdoom.DoomGame, folder: Path, watchdog: subprocess.Popen[bytes] | None, owner: int) -> None:
     if os.getpid() != owner:  # a forked child must not stop its parent's engine
         return
     game.close()
-    if lifeline is not None:
-        os.write(lifeline, b"\n")
-        os.close(lifeline)
     shutil.rmtree(folder, ignore_errors=True)
+    if watchdog is not None:
+        watchdog.communicate(b"\n")

@@ -18,7 +18,7 @@ PITCH_SPRING = 0.1  # the share of the way back to the horizon
 NORMAL_FOV, AIMING_FOV = 70, 45
 # The weapon given last is the one in hand.
 EQUIP = ("take weapons", "give Sidearm", "give Scatter", "give Magazine 8", f"fov {NORMAL_FOV}")
-EQUIP_TICS = 12
+ARRIVAL_TICS, EQUIP_TICS = 9, 12
 
 BUTTONS = (
     "MOVE_LEFT_RIGHT_DELTA",
@@ -73,15 +73,17 @@ class Game:
         """Begins the episode that `seed`, from `draw_seed`, determines."""
         self._doom.set_seed(seed)
         self._doom.new_episode()
+        idle = [0.0] * len(BUTTONS)
+        self._doom.send_game_command("give Pistol")  # health_gathering starts unarmed, and only a weapon sways
+        self._hold_drawing_each_tic(idle, ARRIVAL_TICS)
         for command in EQUIP:
             self._doom.send_game_command(command)
         self._aiming = self._opening = False
-        idle = [0.0] * len(BUTTONS)
         if self.scene in LEVELS:
             rng = np.random.default_rng(seed)
             self._doom.send_game_command("warp {} {}".format(*rng.choice(spawn_points(FREEDOOM, self.scene))))
             idle[BUTTONS.index("TURN_LEFT_RIGHT_DELTA")] = rng.uniform(-180, 180) / EQUIP_TICS
-        self._doom.make_action(idle, EQUIP_TICS)
+        self._hold_drawing_each_tic(idle, EQUIP_TICS)
         self._look()
 
     @naming_crashes
@@ -107,6 +109,11 @@ class Game:
         self._look()
         now = self.status
         return now.kills > before.kills or now.pickups > before.pickups or now.health > before.health
+
+    def _hold_drawing_each_tic(self, buttons: list[float], tics: int) -> None:
+        """The weapon's sway survives a new episode, and takes up to 16 drawn frames to die down."""
+        for _ in range(tics):
+            self._doom.make_action(buttons, 1)
 
     def _look(self) -> None:
         self.status = Status(*map(self._doom.get_game_variable, self._variables))

@@ -78,7 +78,7 @@ class RealVectorEnv(VectorEnv):
         if seed is not None:
             if len(seed) != self.num_envs:
                 raise ValueError(f"Expected one seed or {self.num_envs}, got {len(seed)}")
-            for row in np.flatnonzero(mask):
+            for row in np.flatnonzero(mask).tolist():
                 if (row_seed := seed[row]) is not None:
                     self._rngs[row] = seeding.np_random(int(row_seed))[0]
         self._infos = self._infos or [{} for _ in range(self.num_envs)]

@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 from dataclasses import replace
 
@@ -61,9 +60,9 @@ def test_a_policy_plays_most_episodes_and_only_sighted_players_see():
 
 
 def test_a_dead_engine_loses_only_its_episode(tmp_path, caplog):
-    others, recorder = set(psutil.Process(os.getpid()).children()), Recorder(tmp_path, None)
+    others, recorder = set(psutil.Process().children()), Recorder(tmp_path, None)
     recorder.play(Job("first", TASKS[0], 20, 0))
-    (engine,) = set(psutil.Process(os.getpid()).children()) - others
+    (engine,) = (child for child in set(psutil.Process().children()) - others if child.name() == "vizdoom")
     engine.kill()
     recorder.play(Job("second", TASKS[0], 20, 0))
     recorder.envs[TASKS[0]].close()

@@ -100,3 +100,21 @@ def test_escape_ends_the_session_and_keeps_the_video(tmp_path):
 def test_the_real_game_cannot_start_from_a_picture(tmp_path):
     with pytest.raises(ValueError, match="picture"):
         play(PlaySettings(real=True, image=tmp_path / "a.png"))
+
+
+def test_the_dream_starts_where_the_real_game_does_and_gets_the_same_input(monkeypatch):
+    shown, compose = [], playing.compose
+
+    def watching(panes, *details):
+        shown.append([pane.frame for pane in panes])
+        return compose(panes, *details)
+
+    monkeypatch.setattr(playing, "compose", watching)
+    seen = []
+    settings = PlaySettings(real=True, episodes=1, max_episode_steps=2, seed=0)
+    (score,) = play(settings, lambda frame, info: seen.append(frame) or np.eye(10)[RX])
+    assert list(score) == ["dream", "real"]
+    (dream_start, real_start), (dream_next, real_next) = shown[:2]
+    assert np.abs(dream_start.astype(int) - real_start).mean() < 25
+    assert not np.array_equal(real_next, real_start)
+    assert seen[1] is dream_next

@@ -52,7 +52,7 @@ def leftovers(processes, files, folder):
 
 
 @pytest.mark.parametrize("make", ["make('ScopeFPSReal-v0')", "make_vec('ScopeFPSReal-v0', 2, workers=1)"])
-@pytest.mark.parametrize("ending", ["close", "exit", "kill"])
+@pytest.mark.parametrize("ending", ["close", "exit", "kill", "kill group"])
 def test_survives_ctrl_c_and_leaves_nothing_behind(tmp_path, make, ending):
     folder = tmp_path / "dossier d'été"
     folder.mkdir()
@@ -70,6 +70,8 @@ def test_survives_ctrl_c_and_leaves_nothing_behind(tmp_path, make, ending):
         assert user.stdout.readline() == "\n"
         if ending == "kill":
             user.kill()
+        elif ending == "kill group":
+            os.killpg(user.pid, signal.SIGKILL)
         elif ending == "exit":
             user.stdin.close()
         assert not leftovers(processes, files, folder)

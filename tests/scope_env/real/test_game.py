@@ -45,7 +45,7 @@ def changed(first, second):
 
 def trace(env, seed, steps=40):
     frames = [env.reset(seed=seed)[0]]
-    for action in np.random.default_rng(0).uniform(-1, 1, (steps, 10)):
+    for action in [pad(LY, -0.3), pad(MELEE, 1), *np.random.default_rng(0).uniform(-1, 1, (steps, 10))]:
         frame, _, terminated, _, _ = env.step(action)
         frames.append(frame)
         if terminated:
@@ -138,6 +138,7 @@ def test_a_used_env_equals_a_fresh_one_with_or_without_labels(task):
         expected = trace(fresh, 1)
     with gymnasium.make("ScopeFPSReal-v0", task=task) as used:
         assert not np.array_equal(trace(used, 2), expected)
+        after(used, *[pad(LY, -1) + pad(RX, 0.5)] * 20)  # leaves the weapon swaying
         assert np.array_equal(trace(used, 1), expected)
 
 
