@@ -15,6 +15,7 @@ import torch
 from diffusers import WanTransformer3DModel
 from PIL import Image
 
+from world_model.data import Clip, StoreWriter
 from world_model.pad import BUTTON_COLUMNS
 from world_model.release.vae import wan22_codec
 
@@ -76,6 +77,20 @@ def write_actions(path, actions):
 def write_picture(path, seed=0):
     path.parent.mkdir(exist_ok=True)
     Image.fromarray(np.random.default_rng(seed).integers(0, 256, (3, 5, 3), np.uint8)).resize((100, 60)).save(path)
+    return path
+
+
+def write_captioned_store(path):
+    """Three clips of 32x32 that drift with the right stick. The last button is unlabelled, and one is held out."""
+    rng, known = np.random.default_rng(0), np.tile(np.arange(10) < 9, (14, 1))
+    with StoreWriter(path) as writer:
+        for name, caption, split in (("a", "a town", "train"), ("b", "a town", "train"), ("c", "hills", "val")):
+            picture, turns = rng.integers(0, 256, (32, 32, 3), np.uint8), rng.integers(-1, 2, 14)
+            frames = np.stack([np.roll(picture, -shift, 1) for shift in turns.cumsum() - turns])
+            actions = ((rng.random((14, 10)) < 0.3) & known).astype(np.float32)
+            actions[:, 2] = turns
+            labels = {"caption": caption, "split": split, "known": known, "rewards": (turns > 0).astype(np.float32)}
+            writer.add(Clip(frames, actions, 20, name, **labels))
     return path
 
 

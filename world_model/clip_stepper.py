@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from world_model import randomness
-from world_model.memory import free_bytes
+from world_model.memory import require_room
 from world_model.model.transformer import PATCH
 from world_model.sampling import ClipSampler
 from world_model.stepping import Start, Transition, where_rows
@@ -36,7 +36,7 @@ class ClipStepper:
     ) -> None:
         stride = world.transformer.config.frames_per_latent
         new_latents = min(latents_per_step, (world.config.clip_frames - 1) // stride)
-        _require_room(world, batch_size, 1 + new_latents)
+        require_room(batch_size, bytes_per_row(world, 1 + new_latents), world.config.frame_size, world.device)
         self.codec, self.sampler = world.codec, ClipSampler.of(world, guidance, prompt)
         self.frames_per_step = stride * new_latents
         channels, height, width = world.latent_shape
@@ -75,14 +75,3 @@ def bytes_per_row(world: "World", latent_frames: int) -> int:
     pixels = 3 * cells * world.codec.cell**2 * config.frames_per_latent
     # Noise is drawn through a few 64-bit copies. Frames are held twice, beside those of the last step.
     return int(activations * world.transformer.dtype.itemsize + 4 * 8 * channels * cells + 3 * pixels)
-
-
-def _require_room(world: "World", batch_size: int, latent_frames: int) -> None:
-    needed, free = bytes_per_row(world, latent_frames), free_bytes(world.device)
-    if batch_size * needed > free:
-        height, width = world.config.frame_size
-        advice = f"a batch of {free // needed} would fit" if needed <= free else "use smaller frames or shorter clips"
-        raise ValueError(
-            f"A batch of {batch_size} at {height}x{width} needs about {batch_size * needed / 2**30:.1f} GiB, "
-            f"and {world.device} has {free / 2**30:.1f} GiB free: {advice}"
-        )

@@ -15,7 +15,11 @@ from world_model.world import World
 
 
 def reconfigured(
-    world: World, size: tuple[int, int], steps: int | None, clip_frames: int | None, text_guidance: float | None
+    world: World,
+    size: tuple[int, int],
+    steps: int | None = None,
+    clip_frames: int | None = None,
+    text_guidance: float | None = None,
 ) -> World:
     """`world` with other sampling settings; None keeps its own. The sides of `size` round up to whole tokens."""
     config, model, token = world.config, world.transformer.config, PATCH * world.codec.cell

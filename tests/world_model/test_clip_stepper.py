@@ -8,7 +8,7 @@ import torch
 
 import scope_env  # noqa: F401
 from tests.tiny_release import write_picture, write_release
-from world_model import clip_stepper, load_world
+from world_model import load_world, memory
 from world_model.rollout import reconfigured
 from world_model.sampling import NEGATIVE_PROMPT
 
@@ -24,7 +24,7 @@ def release(tmp_path_factory):
 
 @pytest.fixture
 def world(release):
-    world = reconfigured(load_world(release, dtype=torch.float32), (32, 32), 2, None, None)
+    world = reconfigured(load_world(release, dtype=torch.float32), (32, 32), steps=2)
     return replace(world, prompts={text: torch.randn(512, 16) for text in ("", NEGATIVE_PROMPT)})
 
 
@@ -53,7 +53,7 @@ def test_a_step_goes_on_from_the_last_frame(world):
 
 
 def test_a_batch_that_cannot_fit_is_refused_with_one_that_can(world, monkeypatch):
-    monkeypatch.setattr(clip_stepper, "free_bytes", lambda device: 10**7)
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 10**7)
     with pytest.raises(ValueError, match="A batch of 1000000 at 32x32") as refusal:
         world.stepper(10**6)
     fitting = int(re.search(r"a batch of (\d+) would fit", str(refusal.value))[1])

@@ -69,7 +69,7 @@ def golden_world(release):
     cases = {
         name[7:]: value for name, value in load_file(GOLDEN / "tiny-cases.safetensors").items() if "sample." in name
     }
-    world = reconfigured(load_world(release, dtype=torch.float32), (64, 96), 4, None, None)
+    world = reconfigured(load_world(release, dtype=torch.float32), (64, 96), steps=4)
     world.prompts = {"": cases["text"][0], NEGATIVE_PROMPT: cases["negative_text"][0]}
     return world, cases
 
@@ -83,7 +83,7 @@ def test_a_seed_gives_the_official_scripts_clip(golden_world, monkeypatch):
 
 
 def test_a_long_rollout_is_a_chain_of_equal_clips(golden_world):
-    world, shares = reconfigured(golden_world[0], (32, 32), 1, 17, 1.0), []
+    world, shares = reconfigured(golden_world[0], (32, 32), steps=1, clip_frames=17, text_guidance=1), []
     picture = torch.zeros(1, 32, 32, 3, dtype=torch.uint8)
     runs = roll_out(world, picture, torch.zeros(20, 10), on_progress=shares.append)
     assert [run.shape[1] for run in runs] == [12, 8]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from world_model.devices import compute_dtype
 from world_model.memory import free_bytes
+from world_model.release.folder import is_release
 from world_model.release.weights import adopt, read_pth, shape_of
 from world_model.world import locate
 
@@ -79,13 +80,13 @@ def _load(source: str, dtype: torch.dtype) -> tuple[Any, nn.Module]:
     from transformers import AutoModelForTextEncoding
 
     folder = locate(source)
-    if (folder / "text_encoder").is_dir():
-        tokenizer, weights = folder / "tokenizer", folder / "text_encoder"
-    elif (folder / "tokenizer_config.json").is_file():
-        tokenizer = weights = folder
-    else:
+    if is_release(folder):
         encoder = _read_release_encoder(folder / ENCODER_FILE).to(dtype)
         return _load_tokenizer(folder / TOKENIZER_FOLDER), encoder
+    is_pipeline = (folder / "text_encoder").is_dir()
+    tokenizer, weights = (folder / "tokenizer", folder / "text_encoder") if is_pipeline else (folder, folder)
+    if not (weights / "config.json").is_file():
+        raise FileNotFoundError(f"{folder} holds no text encoder")
     encoder, report = AutoModelForTextEncoding.from_pretrained(weights, dtype=dtype, output_loading_info=True)
     if report["missing_keys"]:
         raise ValueError(f"{weights} does not fit the model: {min(report['missing_keys'])} is missing")

@@ -62,6 +62,7 @@ class WanCodec(ModelMixin, ConfigMixin):
         super().__init__()
         self.vae = AutoencoderKLWan(z_dim=latent_channels, **vae_config)
         self.vae.enable_tiling(*TILE, TILE[0] // 2, TILE[1] // 2)
+        self._statistics_on: dict[torch.device, Tensor] = {}
         self.cell: int = self.vae.config.scale_factor_spatial
         self.frames_per_latent: int = self.vae.config.scale_factor_temporal
 
@@ -75,6 +76,7 @@ class WanCodec(ModelMixin, ConfigMixin):
             parts.append((self.vae.encode(pixels).latent_dist.mean - mean) / std)
         return torch.cat(parts).to(self.dtype)
 
+    @torch.compiler.disable  # Its loop over cached frames would take minutes to compile.
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
         mean, std = self._statistics()
@@ -85,8 +87,11 @@ class WanCodec(ModelMixin, ConfigMixin):
         return torch.cat(parts)
 
     def _statistics(self) -> Tensor:
-        values = self.vae.config.latents_mean, self.vae.config.latents_std
-        return torch.tensor(values, device=self.device).view(2, -1, 1, 1, 1)
+        """Not a buffer, which would be rounded with the weights. Kept, since a CUDA graph cannot upload it."""
+        if self.device not in self._statistics_on:
+            values = self.vae.config.latents_mean, self.vae.config.latents_std
+            self._statistics_on[self.device] = torch.tensor(values, device=self.device).view(2, -1, 1, 1, 1)
+        return self._statistics_on[self.device]
 
 
 def _rows_at_once(height: int, width: int) -> int:

@@ -175,7 +175,8 @@ class WorldObjective(nn.Module):
         return earlier.unfold(2, self.model.config.past_latents, 1).movedim(-1, 1).flatten(1, 2)
 
     def _predict(self, inputs: Inputs, noisy: Tensor, sigmas: Tensor, past: Tensor | None) -> Prediction:
-        sticks, buttons = inputs.clips.actions[..., STICKS], inputs.clips.actions[..., BUTTONS]
+        actions = inputs.clips.actions.float()  # Cached as float16, which autocast to bfloat16 does not take.
+        sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]
         return self.model.predict(noisy, 1000 * sigmas, inputs.text, sticks, buttons, inputs.known, past)
 
     def _outcomes(self, inputs: Inputs, logits: Tensor | None, eligible: Tensor) -> dict[str, Tensor]:

@@ -71,7 +71,7 @@ class WorldTraining:
         self.held_out_losses: dict[str, float] = {}
 
         shares = settings.rollout_share, settings.action_dropout
-        objects = self.codec.objects if getattr(codec, "object_head", None) is not None else None
+        objects: Any = self.codec.objects if getattr(codec, "object_head", None) is not None else None
         self.objective = WorldObjective(
             self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.reward_range), objects
         )
