@@ -54,6 +54,7 @@ class Monitor(BaseCallback):
         self.line = bar.add_task("Training", total=1)
         self.interrupt = threading.Event()  # once it is set, training stops at the next step
         self._update_follows = False
+        self._started = self._cpu_started = self._next_checkpoint = 0.0
         self._writers: dict[str, SummaryWriter] = {}
 
     @property

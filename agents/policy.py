@@ -60,7 +60,7 @@ class PadPolicy(ActorCriticPolicy):
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **options: Any
     ):
-        defaults = {
+        defaults: dict[str, Any] = {
             "features_extractor_class": FrameEncoder,
             "optimizer_class": MuonAdam,
             "net_arch": [],
@@ -72,7 +72,7 @@ class PadPolicy(ActorCriticPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         self.action_dist = PadDistribution(len(CONTROLS))
         super()._build(lr_schedule)
-        self.action_net.bias.data[BUTTONS] = torch.tensor(BUTTON_LOGITS)
+        cast(Tensor, self.action_net.bias).data[BUTTONS] = torch.tensor(BUTTON_LOGITS)
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> PadDistribution:
         # A new object each time: the shared one would keep the last minibatch's autograd graph alive.

@@ -1,6 +1,7 @@
 """A training run, from settings to result.json."""
 
 import os
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -116,7 +117,7 @@ def _learn(model: DevicePPO, monitor: Monitor, settings: TrainSettings) -> None:
     # A resumed run must not replay the episodes that it began with, nor any run those that score it.
     model.set_random_seed(int(np.random.SeedSequence([settings.seed, steps_done, 1]).generate_state(1)[0]))
     with deferred_interrupt() as monitor.interrupt:
-        model.learn(settings.steps - steps_done, monitor, log_interval=None, reset_num_timesteps=False)
+        model.learn(settings.steps - steps_done, monitor, log_interval=sys.maxsize, reset_num_timesteps=False)
         monitor.save()
     if monitor.interrupt.is_set():
         print(f"Saved at {monitor.standing.steps:,} steps. To continue, pass --resume --out {monitor.folder}")
