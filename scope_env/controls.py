@@ -49,7 +49,7 @@ class Controls:
         self.quit = self.restart = self.paused = False
         self._use_mouse, self._sensitivity = use_mouse, sensitivity
         self._held: dict[tuple[str, int], tuple[int, float]] = {}  # by device and input: the control and its value
-        self._gamepads: dict[int, controller.Controller] = {}
+        self._gamepads: list[controller.Controller] = []  # a gamepad reports only while it is open
         controller.init()  # those already plugged in then announce themselves, as later ones do
         self._capture(use_mouse)
 
@@ -85,7 +85,7 @@ class Controls:
             self.paused = not self.paused
             self._capture(self._use_mouse and not self.paused)
         elif event.type == pygame.CONTROLLERDEVICEADDED:
-            self._gamepads[event.device_index] = controller.Controller(event.device_index)
+            self._gamepads.append(controller.Controller(event.device_index))
         elif event.type == pygame.CONTROLLERDEVICEREMOVED:
             self._held.clear()
 
