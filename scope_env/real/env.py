@@ -13,9 +13,9 @@ from scope_env.window import Window
 class RealEnv(gymnasium.Env[np.ndarray, Any]):
     """The real game. A step with a kill or a health pickup pays 1, and death terminates the episode.
 
-    Info holds `health` (100 at the start) and `magazine` (0 to 8). Unless `labels` is off, it also holds `pose` (x, y, heading
-    in degrees), `mask` (bool (H, W): living enemies and health kits), and the visible `enemies` and `kits`, each a
-    tuple of (bearing in degrees to the right, distance), nearest first.
+    Info holds `health` and `magazine`. Unless `labels` is off, it also holds `pose` (x, y, heading in degrees), `mask`
+    (bool (H, W): living enemies and health kits), and the visible `enemies` and `kits`, each a tuple of (bearing in
+    degrees to the right, distance), nearest first.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": FPS}  # noqa: RUF012
