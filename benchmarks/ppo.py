@@ -26,8 +26,9 @@ def compare(bench: Bench) -> Iterator[Row]:
     assert settings.envs is not None
     ours = make_ppo(Dreams(settings, device, settings.envs).make(settings.envs, settings.dream_length or 0), settings)
     assert ours.env is not None
-    shapes = {"n_steps": ours.n_steps, "batch_size": ours.batch_size}
-    stock = PPO(PadPolicy, ours.env, settings.learning_rate, device=device, **shapes, **HYPERPARAMETERS)
+    stock = PPO(
+        PadPolicy, ours.env, settings.learning_rate, ours.n_steps, ours.batch_size, device=device, **HYPERPARAMETERS
+    )
     steps, rollouts = ours.n_steps * ours.n_envs, {}
     for name, model in (("DevicePPO", ours), ("stock SB3 PPO", stock)):
         model.set_logger(Logger(None, []))

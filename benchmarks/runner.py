@@ -6,6 +6,7 @@ Compiling takes far longer than timing. Several jobs therefore prepare at once, 
 import multiprocessing
 import os
 import signal
+import time
 import traceback
 from collections import deque
 from contextlib import suppress
@@ -35,7 +36,7 @@ def run_tasks(tasks: list[Task], settings: Settings, device: torch.device, resul
     for first in range(0, len(tasks), size):
         workers = [_Worker(task, settings, device, results) for task in tasks[first : first + size]]
         try:
-            _prepare(workers, settings.together)
+            _prepare(workers, settings)
             for worker in workers:
                 worker.measure()
         finally:
@@ -43,15 +44,19 @@ def run_tasks(tasks: list[Task], settings: Settings, device: torch.device, resul
                 worker.stop()
 
 
-def _prepare(workers: list["_Worker"], together: int) -> None:
+def _prepare(workers: list["_Worker"], settings: Settings) -> None:
     pending, busy = deque(workers), dict[object, _Worker]()
-    while pending or busy:
-        while pending and len(busy) < together:
+    deadline = time.monotonic() + settings.patience
+    while (pending or busy) and (left := deadline - time.monotonic()) > 0:
+        while pending and len(busy) < settings.together:
             worker = pending.popleft()
             busy[worker.start()] = worker
-        for pipe in wait([worker.pipe for worker in busy.values()]):
+        for pipe in wait([worker.pipe for worker in busy.values()], left):
             if not busy[pipe].listen():
                 del busy[pipe]
+    for worker in (*busy.values(), *pending):
+        worker.stop()
+        worker.results.fail(worker.title, f"It was not ready within {settings.patience:g} s: raise --patience")
 
 
 class _Worker:
@@ -92,7 +97,9 @@ class _Worker:
     def stop(self) -> None:
         if self.process.is_alive():
             self.process.terminate()
-            self.process.join()
+            self.process.join(timeout=3)
+            self.process.kill()
+        self.pipe.close()
 
 
 def _work(job: Job, settings: Settings, device: torch.device, pipe: Connection) -> None:

@@ -25,11 +25,13 @@ class Settings:
     """The steps over which memory must stay flat. By default 100,000 on a GPU and 10,000 on a CPU."""
     together: int = 1
     """How many jobs may compile at once. They are still timed one by one. 16 needs about 60 GB on the GPU."""
+    patience: float = 1800
+    """The seconds that jobs get to compile. The ones that are not ready by then are dropped."""
     profile: bool = False
     """Also print the costliest kernels of an env step, a training step and a call of the released model."""
     tiny: bool = False
     """Shrink every model and data set, to check that the benchmarks run. The figures mean nothing."""
 
     def __post_init__(self) -> None:
-        if min(self.seconds, self.together, self.long_run or 1, *(self.envs or ())) <= 0:
-            raise ValueError("--seconds, --together, --long-run and --envs must be positive")
+        if min(self.seconds, self.together, self.patience, self.long_run or 1, *(self.envs or ())) <= 0:
+            raise ValueError("--seconds, --together, --patience, --long-run and --envs must be positive")

@@ -1,5 +1,8 @@
 """`cached_attention` on a GPU. One query meets a few keys, so there is no matrix product: the cache is read once."""
 
+# Triton reads a parameter's annotation as an instruction, so only the constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import torch
 import triton
 import triton.language as tl

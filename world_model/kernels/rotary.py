@@ -1,5 +1,8 @@
 """QK-norm and RoPE in Triton: the parts that the attention kernels share, and a kernel for long sequences."""
 
+# Triton reads a parameter's annotation as an instruction, so only the constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import math
 
 import torch

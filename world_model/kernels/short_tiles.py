@@ -10,6 +10,9 @@ passes each step's inverse RMS as `*_scales`, and finishes the norm's gradient f
 A program takes SPAN groups in turn. SPAN exceeds 1 only where groups share their keys, which it then prepares once.
 """
 
+# Triton reads a parameter's annotation as an instruction, so only the constants have one.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 

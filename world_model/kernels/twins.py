@@ -79,13 +79,23 @@ def cached_attention(
     rotation: float32 (batch, head size / 2, 2), for position `age`. Returns q's shape.
     """
     window = cache.shape[-2]
-    q = normalise_and_rotate(q, q_weight, rotation[:, None], heads, eps)
-    rows = torch.arange(len(age), device=age.device)
+    rows, slots, rotation = torch.arange(len(age), device=age.device), age % window, rotation[:, None]
+    q = normalise_and_rotate(q, q_weight, rotation, heads, eps)
     keys, values = cache[0], cache[1]
-    keys[rows, :, :, age % window] = normalise_and_rotate(k, k_weight, rotation[:, None], heads, eps)
-    values[rows, :, :, age % window] = v.unflatten(-1, (heads, -1))
+    keys[rows, :, :, slots] = normalise_and_rotate(k, k_weight, rotation, heads, eps)
+    values[rows, :, :, slots] = v.unflatten(-1, (heads, -1))
     # Groups that share a ring become the rows of one product. On so few keys a CPU's fused attention is slower.
     queries = q.unflatten(1, (k.shape[1], -1)).transpose(2, 3)
     empty = (torch.arange(window, device=age.device) > age[:, None])[:, None, None, None]
     scores = (queries @ keys.mT * q.shape[-1] ** -0.5).masked_fill(empty, -torch.inf)
-    return (scores.softmax(-1) @ values).transpose(2, 3).reshape(*q.shape[:2], -1)
+    return _weighted_sums(scores.softmax(-1), values).transpose(2, 3).reshape(*q.shape[:2], -1)
+
+
+def _weighted_sums(weights: Tensor, values: Tensor) -> Tensor:
+    """`weights @ values`. On a CPU, thousands of one-row products are several times faster as bags of rows."""
+    if weights.shape[-2] > 1 or not values.is_cpu:
+        return weights @ values
+    rows, weights = values.flatten(0, -2), weights.to(values.dtype)
+    bags = torch.arange(len(rows)).view(-1, weights.shape[-1])
+    sums = F.embedding_bag(bags, rows, mode="sum", per_sample_weights=weights.view(bags.shape))
+    return sums.view(*weights.shape[:-1], -1)

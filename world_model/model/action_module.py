@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from world_model import kernels
 from world_model.kernels.twins import visible_steps
+from world_model.model.activation import Gelu
 from world_model.model.attention import Attention, Timeline, attend_over_time
 
 
@@ -43,9 +44,7 @@ class ActionModule(nn.Module):
     def __init__(self, dim: int, heads: int, rows: int, null_action: bool, eps: float) -> None:
         super().__init__()
         self.heads, self.eps = heads, eps
-        self.mouse_mlp = nn.ModuleList(
-            [nn.Linear(dim + 4 * rows, dim), nn.GELU("tanh"), nn.Linear(dim, dim), nn.LayerNorm(dim)]
-        )
+        self.mouse_mlp = nn.ModuleList([nn.Linear(dim + 4 * rows, dim), Gelu(), nn.Linear(dim, dim), nn.LayerNorm(dim)])
         self.mouse_attn = Attention(dim, heads, eps)
         zeroed(self.mouse_attn.o)
 
@@ -77,6 +76,7 @@ class ActionModule(nn.Module):
 
     def _steer(self, x: Tensor, sticks: Tensor, unknown: Tensor | None) -> Tensor:
         join, activate, mix, norm = self.mouse_mlp
+        assert isinstance(join, nn.Linear)
         # The layer reads [token, sticks]. Splitting its matrix handles the sticks once a frame, not once a token.
         token_weight, stick_weight = join.weight.split([x.shape[-1], sticks.shape[-2] * 4], 1)
         per_frame = F.linear(sticks.flatten(2), stick_weight, join.bias)
