@@ -70,12 +70,14 @@ class Dreams:
         """Whole episodes of each task, by `policy` or, if there is none, by uniform random input."""
         count = len(self.tasks)
         rounds = math.ceil(episodes / max(1, self.max_rows // count))
-        rows = math.ceil(episodes / rounds) * count
-        if rows not in self._exams:  # kept, because a new env on a GPU means a new compilation and graph
+        used = math.ceil(episodes / rounds) * count
+        # On a GPU spare rows cost less than compiling the world for another batch size.
+        rows = used if self.world.device.type == "cpu" else max(used, self.max_rows)
+        if rows not in self._exams:  # kept, because a new env on a GPU captures a new graph
             self._exams[rows] = AgentView(self.make(rows), self.world.device)
         generator = torch.Generator(self.world.device).manual_seed(seed)
         played = [self._play_round(self._exams[rows], policy, seed + i * rows, generator) for i in range(rounds)]
-        returns, lengths = (torch.cat([one[column] for one in played]).view(-1, count) for column in (0, 1))
+        returns, lengths = (torch.cat([one[column][:used] for one in played]).view(-1, count) for column in (0, 1))
         return {
             task: Episodes(
                 returns[:episodes, row].tolist(),

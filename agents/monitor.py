@@ -61,7 +61,8 @@ class Monitor(BaseCallback):
     def done(self) -> float:
         """The share of the run that is over, by steps or by time."""
         by_time = self.standing.seconds / (60 * self.settings.minutes) if self.settings.minutes else 0.0
-        return min(1.0, max(self.standing.steps / (self.settings.steps or 1), by_time))
+        # The clock gets a late start, so that it leaves a run alone, and repeatable, unless that is really too slow.
+        return min(1.0, max(self.standing.steps / (self.settings.steps or 1), (by_time - 0.1) / 0.9))
 
     def restore(self, model: DevicePPO) -> None:
         """Attaches to `model`, and loads the folder's checkpoint into both if there is one."""

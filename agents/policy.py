@@ -66,13 +66,24 @@ class PadPolicy(ActorCriticPolicy):
             "net_arch": [],
             "log_std_init": -0.5,
         }
-        defaults["normalize_images"] = False  # the encoder scales the bytes itself, in half the precision
         super().__init__(observation_space, action_space, lr_schedule, **(defaults | options))
 
     def _build(self, lr_schedule: Schedule) -> None:
+        if not self.share_features_extractor or self.use_sde or not isinstance(self.features_extractor, FrameEncoder):
+            raise ValueError("PadPolicy has one shared FrameEncoder, and does not support use_sde")
         self.action_dist = PadDistribution(len(CONTROLS))
         super()._build(lr_schedule)
         cast(Tensor, self.action_net.bias).data[BUTTONS] = torch.tensor(BUTTON_LOGITS)
+
+    # These three hand the encoder the bytes themselves. SB3's versions first copy every frame to float32.
+    def extract_features(self, obs: Any, features_extractor: Any = None) -> Tensor:
+        return self.features_extractor(obs)
+
+    def get_distribution(self, obs: Any) -> PadDistribution:
+        return self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(self.extract_features(obs)))
+
+    def predict_values(self, obs: Any) -> Tensor:
+        return self.value_net(self.mlp_extractor.forward_critic(self.extract_features(obs)))
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> PadDistribution:
         # A new object each time: the shared one would keep the last minibatch's autograd graph alive.
@@ -81,7 +92,7 @@ class PadPolicy(ActorCriticPolicy):
     @torch.no_grad()
     def act(self, views: Tensor, generator: torch.Generator, deterministic: bool = False) -> Tensor:
         """Actions (B, 10) for views (B, 6, 64, 64), drawn from `generator` and never from the global stream."""
-        distribution = cast(PadDistribution, self.get_distribution(views))
+        distribution = self.get_distribution(views)
         return (distribution.mode() if deterministic else distribution.sample(generator)).clamp(-1, 1)
 
     def on_cpu(self) -> "PadPolicy":

@@ -1,9 +1,11 @@
 """The transfer benchmark's results as a table and a plot."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from scope_env import TASKS
 from world_model.files import atomic
@@ -64,8 +66,9 @@ def draw_plot(results: dict[str, Any], path: Path) -> None:
         for name in (name for name in AGENTS if results[name]):
             _draw_agent(row, results, name, task)
     figure.legend(*row[-1].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    with atomic(path) as partial:
-        figure.savefig(partial, dpi=90)
+    figure.savefig(picture := io.BytesIO(), dpi=90)
+    with atomic(path) as partial:  # a palette makes the file far smaller
+        Image.open(picture).convert("RGB").quantize(128).save(partial, optimize=True)
 
 
 def _draw_agent(row: Any, results: dict[str, Any], name: str, task: str) -> None:

@@ -200,3 +200,9 @@ def test_help_imports_no_torch(script):
     path = Path(__file__).parents[2] / "agents" / f"{script}.py"
     done = subprocess.run([sys.executable, "-X", "importtime", path, "--help"], capture_output=True, text=True)
     assert done.returncode == 0 and "--episodes" in done.stdout and " torch\n" not in done.stderr
+
+
+def test_a_run_of_format_version_1_still_opens_and_resumes(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "samples" / "run-v1.zip", tmp_path)  # its matrices are zeroed
+    assert load_policy(tmp_path)[1]["steps"] == 640
+    assert train(TrainSettings(out=tmp_path, resume=True, steps=641, envs=1, device="cpu"))["steps"] == 656
