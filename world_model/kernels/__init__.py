@@ -9,13 +9,21 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from world_model.kernels import twins
 from world_model.kernels.twins import new_cache
 
-__all__ = ["cached_attention", "new_cache", "normalise_and_rotate", "short_attention", "twins_only"]
+__all__ = [
+    "cached_attention",
+    "fuses_gelu",
+    "linear_gelu",
+    "new_cache",
+    "normalise_and_rotate",
+    "short_attention",
+    "twins_only",
+]
 
 _enabled = torch.version.cuda is not None and find_spec("triton") is not None and os.getenv("SCOPE_KERNELS") != "0"
 if _enabled:
@@ -53,9 +61,8 @@ def _kernels_take(q: Tensor, heads: int) -> bool:
 
 
 def normalise_and_rotate(x: Tensor, weight: Tensor, rotation: Tensor, heads: int, eps: float) -> Tensor:
-    """QK-norm and RoPE alone: (..., width) -> (..., heads, head size). `rotation` varies along one axis."""
-    inference = not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad))
-    chosen = rotary.normalise_and_rotate if inference and _kernels_take(x, heads) else twins.normalise_and_rotate
+    """QK-norm and RoPE along axis 2: (batch, groups, length, width) -> (batch, groups, length, heads, head size)."""
+    chosen = rotary.normalise_and_rotate if _kernels_take(x, heads) else twins.normalise_and_rotate
     return chosen(x, weight, rotation, heads, eps)
 
 
@@ -96,3 +103,18 @@ def cached_attention(
     """One step of windowed `short_attention` over a ring from `new_cache`, which it updates in place."""
     chosen = cached.cached_attention if _kernels_take(q, heads) and not q.requires_grad else twins.cached_attention
     return chosen(q, k, v, q_weight, k_weight, rotation, heads, cache, age, eps)
+
+
+def fuses_gelu(x: Tensor, layer: nn.Module) -> bool:
+    """Whether `linear_gelu` may stand in for `layer` and a GELU. It has no gradient, and knows neither LoRA nor FP8."""
+    plain = type(layer) is nn.Linear and type(layer.weight) is nn.Parameter and layer.weight.dtype == x.dtype
+    return _enabled and x.is_cuda and plain and not torch.is_grad_enabled()
+
+
+@torch.library.custom_op("scope::linear_gelu", mutates_args=())
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """cuBLAS applies the tanh GELU as it writes the product. An operator of its own, or the compiler would split it."""
+    return torch._addmm_activation(bias, x.flatten(0, -2), weight.T, use_gelu=True).unflatten(0, x.shape[:-1])
+
+
+linear_gelu.register_fake(lambda x, weight, bias: x.new_empty(*x.shape[:-1], weight.shape[0]))

@@ -7,8 +7,8 @@ import torch
 import triton
 from torch import Tensor
 
-from world_model.kernels import short_tiles
-from world_model.kernels.rotary import channels_adjacent
+from world_model.kernels import rotary, short_tiles
+from world_model.kernels.shared import channels_adjacent, save_inputs, strides
 
 ROWS = 64  # of a tile: what one Hopper matrix instruction takes
 SPAN = 4  # groups that a program takes in turn where they share keys
@@ -16,7 +16,7 @@ SPAN = 4  # groups that a program takes in turn where they share keys
 
 def _tile(steps: int, columns: int, span: int, backward: bool) -> tuple[int, int]:
     """Rows and warps. The backward pass holds more tiles, and spills registers if a thread's share is too large."""
-    return ROWS, 8 if backward and columns > 64 else 4
+    return ROWS, 4
 
 
 def _launch(q: Tensor, heads: int, window: int | None, span: int, backward: bool) -> tuple[tuple[int], dict[str, Any]]:
@@ -27,11 +27,6 @@ def _launch(q: Tensor, heads: int, window: int | None, span: int, backward: bool
     problem = {"LENGTH": length, "HEADS": heads, "SIZE": width // heads, "WINDOW": window}
     tile = {"SPAN": span, "STEPS": steps, "ROWS": rows, "COLUMNS": columns, "num_warps": warps, "num_stages": 1}
     return (batch * triton.cdiv(groups, span) * triton.cdiv(heads * steps, rows),), problem | tile
-
-
-def _strides(*tensors: Tensor) -> list[tuple[int, ...]]:
-    """Of batch, group and step. A single group serves all, so its stride is 0."""
-    return [(x.stride(0), x.stride(1) if x.shape[1] > 1 else 0, x.stride(2)) for x in tensors]
 
 
 @torch.library.custom_op("scope::short_attention", mutates_args=())
@@ -53,20 +48,18 @@ def _forward(
     grid, options = _launch(q, heads, window, span, backward=False)
     with torch.cuda.device_of(q):
         short_tiles.forward[grid](
-            q, k, v, out, *_strides(q, k, v, out),
+            q, k, v, out, *strides(q, k, v, out),
             q_weight, k_weight, rotation, q_scales, k_scales, q.shape[1], eps, **options,
         )  # fmt: skip
     return out
 
 
-def _empty_gradients(q: Tensor, k: Tensor, heads: int, span: int) -> list[Tensor]:
-    """Of q, then one for each span: of k, of v and of both weights. Last, the radial parts of q and k."""
+def _empty_gradients(q: Tensor, k: Tensor, span: int) -> list[Tensor]:
+    """Of q, then one for each span: of k, of v and of both weights."""
     batch, groups, length, width = q.shape
     spans = (groups + span - 1) // span
     keys, values = (torch.empty_like(k) if span == 1 else k.new_empty(batch, spans, length, width) for _ in range(2))
-    weights = q.new_empty(batch * spans, 2, width, dtype=torch.float32)
-    radial = [q.new_empty(batch, count, heads, length, dtype=torch.float32) for count in (groups, spans)]
-    return [torch.empty_like(q), keys, values, weights, *radial]
+    return [torch.empty_like(q), keys, values, q.new_empty(batch * spans, 2, width, dtype=torch.float32)]
 
 
 @torch.library.custom_op("scope::short_attention_backward", mutates_args=())
@@ -85,44 +78,35 @@ def _backward(
     eps: float,
     span: int,
 ) -> list[Tensor]:
-    gradients = _empty_gradients(q, k, heads, span)
-    q_grad, k_grad, v_grad, weight_grads, *radial = gradients
+    gradients = _empty_gradients(q, k, span)
+    q_grad, k_grad, v_grad, weight_grads = gradients
     grid, options = _launch(q, heads, window, span, backward=True)
     with torch.cuda.device_of(q):
         short_tiles.backward[grid](
-            q, k, v, grad, *_strides(q, k, v, grad),
-            q_grad, k_grad, v_grad, *_strides(q_grad, k_grad), weight_grads,
-            *((None, None) if q_scales is None else radial),
+            q, k, v, grad, *strides(q, k, v, grad),
+            q_grad, k_grad, v_grad, *strides(q_grad, k_grad), weight_grads,
             q_weight, k_weight, rotation, q_scales, k_scales, q.shape[1], eps, **options,
         )  # fmt: skip
     return gradients
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:8])
-    ctx.settings = inputs[8:]
-
-
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    saved = q, k, _, q_weight, k_weight, _, q_scales, k_scales = ctx.saved_tensors
-    q_grad, k_grad, v_grad, weight_grads, q_radial, k_radial = _backward(channels_adjacent(grad), *saved, *ctx.settings)
+    saved = q, k, _, q_weight, k_weight, rotation, q_scales, _ = ctx.saved_tensors
+    heads, _, eps, _ = ctx.settings
+    q_grad, k_grad, v_grad, weight_grads = _backward(channels_adjacent(grad), *saved, *ctx.settings)
     if k_grad.shape != k.shape:
-        k_grad, v_grad, k_radial = (x.sum(1, keepdim=True).to(x.dtype) for x in (k_grad, v_grad, k_radial))
-    if q_scales is not None:
-        q_grad = _without_radial(q_grad, q, q_scales, q_radial)
-        k_grad = _without_radial(k_grad, k, k_scales, k_radial)
-    q_weight_grad, k_weight_grad = weight_grads.sum(0)
-    return q_grad, k_grad, v_grad, q_weight_grad.to(q_weight.dtype), k_weight_grad.to(k_weight.dtype), *[None] * 7
-
-
-def _without_radial(grad: Tensor, x: Tensor, scales: Tensor, radial: Tensor) -> Tensor:
-    """The norm ignores the length of x, so its gradient has no part along x."""
-    return (grad - x * (radial.sum(2) * scales.square() / x.shape[-1])[..., None]).to(grad.dtype)
+        k_grad, v_grad = (x.sum(1, keepdim=True).to(x.dtype) for x in (k_grad, v_grad))
+    if q_scales is None:
+        q_weight_grad, k_weight_grad = weight_grads.sum(0).to(q_weight.dtype)
+    else:
+        q_grad, q_weight_grad = rotary.gradients(q_grad, q, q_weight, rotation, heads, eps)
+        k_grad, k_weight_grad = rotary.gradients(k_grad, k, k_weight, rotation, heads, eps)
+    return q_grad, k_grad, v_grad, q_weight_grad, k_weight_grad, *[None] * 7
 
 
 _forward.register_fake(lambda q, *_: torch.empty_like(q))
-_backward.register_fake(lambda grad, q, k, *rest: _empty_gradients(q, k, heads=rest[6], span=rest[9]))
-_forward.register_autograd(_differentiate, setup_context=_save)
+_backward.register_fake(lambda grad, q, k, *rest: _empty_gradients(q, k, span=rest[-1]))
+_forward.register_autograd(_differentiate, setup_context=save_inputs)
 
 
 def _inverse_rms(x: Tensor, eps: float) -> Tensor:

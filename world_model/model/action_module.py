@@ -99,9 +99,10 @@ class ActionModule(nn.Module):
         """The button attention with its output projection applied to the few values, not to the many tokens."""
         frames, heads = q.shape[1], self.heads
         q, k = (
-            kernels.normalise_and_rotate(x, norm.weight, timeline.rotation[:, None], heads, self.eps)
+            kernels.normalise_and_rotate(x.transpose(1, 2), norm.weight, timeline.rotation, heads, self.eps)
             for x, norm in ((q, self.key_attn_q_norm), (k, self.key_attn_k_norm))
         )
+        q, k = q.transpose(1, 2), k.transpose(1, 2)
         own_channels = torch.eye(heads, dtype=v.dtype, device=v.device)[:, None, :, None]
 
         def by_head(x: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
-"""Wan's activation."""
+"""Wan's activation, and the MLP around it."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from world_model import kernels
 
 
 class Gelu(nn.Module):
@@ -13,3 +15,14 @@ class Gelu(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.gelu(x, approximate="none" if x.is_cpu and x.dtype == torch.bfloat16 else "tanh")
+
+
+class FeedForward(nn.Sequential):
+    def __init__(self, dim: int, hidden_dim: int) -> None:
+        super().__init__(nn.Linear(dim, hidden_dim), Gelu(), nn.Linear(hidden_dim, dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        widen, activate, narrow = self
+        if kernels.fuses_gelu(x, widen):
+            return narrow(kernels.linear_gelu(x, widen.weight, widen.bias))
+        return narrow(activate(widen(x)))

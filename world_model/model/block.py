@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from world_model.model.action_module import ActionCache, ActionModule, ActionWindows
-from world_model.model.activation import Gelu
+from world_model.model.activation import FeedForward
 from world_model.model.attention import Attention, Timeline
 
 
@@ -26,7 +26,7 @@ class Block(nn.Module):
             self.norm3 = nn.LayerNorm(dim, eps)
             self.cross_attn = Attention(dim, heads, eps)
         self.action_attn = action_module
-        self.ffn = nn.Sequential(nn.Linear(dim, ffn_dim), Gelu(), nn.Linear(ffn_dim, dim))
+        self.ffn = FeedForward(dim, ffn_dim)
 
     def forward(
         self,

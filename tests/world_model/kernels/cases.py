@@ -47,9 +47,10 @@ CACHED = {
     "bundled buttons": Shape(3, 5, 4, 4, 64, window=8, shared=True),
     "odd everything": Shape(3, 7, 7, 3, 10, window=3),
     "odd and shared": Shape(3, 19, 7, 3, 10, window=5, shared=True),
+    "shared, one head": Shape(3, 2, 4, 1, 12, window=2, shared=True),
+    "shared, large ring": Shape(3, 19, 4, 5, 10, window=9, shared=True),
     "no memory": Shape(2, 2, 2, 2, 8, window=1),
 }
-# Positions run along the length, or where `transposed` along the groups.
 ROTARY = {
     "long": Shape(2, 2, 9, 3, 10, transposed=False),
     "by frame": Shape(2, 3, 4, 5, 128),
@@ -78,12 +79,16 @@ def error(actual, expected):
     return ((actual.double() - expected).norm() / expected.norm().clamp(min=1)).nan_to_num(1e9).item()
 
 
-def short_results(function, shape, tensors):
+def with_gradients(function, shape, tensors, *settings):
     leaves = [x.detach().requires_grad_() for x in tensors]
     rotation = positions.rotation(torch.arange(shape.length, device=leaves[0].device), shape.size)
-    out = function(*leaves, rotation, shape.heads, shape.window, EPS)
+    out = function(*leaves, rotation, shape.heads, *settings, EPS)
     grad = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(out)
     return out.detach(), *torch.autograd.grad(out, leaves, grad)
+
+
+def short_results(function, shape, tensors):
+    return with_gradients(function, shape, tensors, shape.window)
 
 
 def short_errors(shape, dtype, device, function=short.short_attention):
@@ -118,14 +123,14 @@ def cached_errors(shape, dtype, device, function=cached.cached_attention):
 
 def rotary_results(function, shape, tensors):
     x, _, _, weight, _ = tensors
-    moments = torch.arange(shape.groups)[:, None] if shape.transposed else torch.arange(shape.length)
-    return function(x, weight, positions.rotation(moments.to(x.device), shape.size), shape.heads, EPS)
+    return with_gradients(function, shape, (x, weight))
 
 
 def rotary_errors(shape, dtype, device):
     tensors = inputs(shape, dtype, device)
     expected = rotary_results(twins.normalise_and_rotate, shape, [x.cpu().double() for x in tensors])
-    return {"out": error(rotary_results(rotary.normalise_and_rotate, shape, tensors).cpu(), expected)}
+    actual = rotary_results(rotary.normalise_and_rotate, shape, tensors)
+    return {name: error(a.cpu(), e) for name, a, e in zip(("out", "x", "weight"), actual, expected, strict=True)}
 
 
 CHECKS = {
@@ -165,7 +170,7 @@ def interpret():
 
 
 def build():
-    shapes = [SHORT["bundled buttons"]], [CACHED["bundled over time"]], [ROTARY["by frame"]]
+    shapes = [SHORT["bundled buttons"]], [CACHED["bundled over time"], CACHED["bundled buttons"]], [ROTARY["by frame"]]
     return {
         capability: [
             {"name": kernel.name, "shared": kernel.metadata.shared, "ptx": kernel.asm["ptx"]}

@@ -11,6 +11,7 @@ pytest.importorskip("triton")
 from tests.world_model.kernels import cases
 from world_model import kernels
 from world_model.kernels import twins
+from world_model.model.activation import FeedForward
 
 BF16_TOLERANCE = 1.5e-2  # rounding gives up to 7e-3; one wrongly masked step gives above 1e-1
 
@@ -31,8 +32,8 @@ def test_kernels_compile_for_ampere_and_hopper():
     built = in_own_process("build", TRITON_INTERPRET="0")
     for capability, matrix_instruction in (("80", "mma.sync"), ("90", "wgmma")):
         by_name = {kernel["name"]: kernel for kernel in built[capability]}
-        assert by_name.keys() == {"forward", "backward", "step", "prepare_token"}
-        assert all(matrix_instruction in by_name[name]["ptx"] for name in ("forward", "backward"))
+        assert by_name.keys() == {"forward", "backward", "step", "shared_step", "prepare_token", "unprepare_tokens"}
+        assert all(matrix_instruction in by_name[name]["ptx"] for name in ("forward", "backward", "shared_step"))
         for kernel in by_name.values():
             assert "ld.global.v4" in kernel["ptx"], "loads should be 16 bytes wide"
             assert "atom." not in kernel["ptx"], "atomics would make training irreproducible"
@@ -95,3 +96,13 @@ def test_the_switch_gives_the_twins():
     with kernels.twins_only():
         assert torch.equal(cases.short_results(kernels.short_attention, shape, tensors)[0], expected)
     assert not torch.equal(cases.short_results(kernels.short_attention, shape, tensors)[0], expected)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_gelu_inside_the_product_equals_gelu_after_it():
+    layers, x = FeedForward(96, 200).cuda().bfloat16(), 3 * torch.randn(2, 3, 7, 96, device="cuda").bfloat16()
+    assert kernels.fuses_gelu(x, layers[0])
+    fused = layers(x)
+    with kernels.twins_only():
+        assert cases.error(fused, layers.double()(x.double())) < BF16_TOLERANCE
