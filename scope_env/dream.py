@@ -127,7 +127,7 @@ class DreamVectorEnv(VectorEnv):
         self._show()
         results: list[Any] = [step.frames, step.reward, step.terminated, step.truncated, step.restarted]
         frames, reward, terminated, truncated, restarted = results if self.tensors else to_numpy(*results)
-        info = {}
+        info: dict[str, Any] = {}
         if step.final_frames is not None and (self.tensors or restarted.any()):
             final = step.final_frames if self.tensors else to_numpy(step.final_frames)[0]
             info = {"final_obs": final, "_final_obs": restarted, "final_info": {}, "_final_info": restarted}

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from world_model.cli import one_line_errors
+from world_model.cli import keep_freed_memory, one_line_errors
 from world_model.data.prepare import PrepareSettings
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.generate import GenerateSettings
@@ -29,6 +29,7 @@ Command: Any = (
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    keep_freed_memory()
     with one_line_errors():
         settings = tyro.cli(Command, args=args, description=__doc__)
         pkgutil.resolve_name(COMMANDS[type(settings)])(settings)

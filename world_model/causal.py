@@ -1,5 +1,7 @@
 """Steps a causal world: one latent frame a step, on a ring cache."""
 
+import math
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from world_model import randomness
 from world_model.graphs import fused
+from world_model.memory import require_room
 from world_model.model.transformer import PATCH, Prediction
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.stepping import Start, Transition, where_rows
@@ -35,11 +38,16 @@ class CausalStepper:
         self.copies = 1 if guidance == 1 else 2
         channels, height, width = world.latent_shape
         model_rows = self.copies * batch_size
+        places, pixels = height * width // PATCH**2, math.prod(world.config.frame_size)
+        # The ring, and roughly what a pass and the decoder hold at their peaks.
+        token_values = 2 * config.num_layers * config.causal_window + 24
+        bytes_per_row = dtype.itemsize * (self.copies * places * config.dim * token_values + 32 * pixels)
+        require_room(batch_size, bytes_per_row, world.config.frame_size, device)
 
         self.latents = torch.zeros(batch_size, channels, config.past_latents, height, width, dtype=dtype, device=device)
         self.actions = torch.zeros(batch_size, self.model.action_rows, len(CONTROLS), device=device)
         self.keys = torch.zeros(batch_size, dtype=torch.int64, device=device)
-        self.cache = self.model.new_cache(model_rows, height * width // PATCH**2, dtype)
+        self.cache = self.model.new_cache(model_rows, places, dtype)
         self.text = None if text is None else text.expand(model_rows, -1, -1)
         self.known = None
         if config.null_action:
@@ -90,8 +98,10 @@ class CausalStepper:
         noisy, actions, past = inputs if self.copies == 1 else (torch.cat([x, x]) for x in inputs)
         timesteps = torch.full((len(noisy), 1), 1000 * sigma, device=noisy.device)
         sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]
-        output, logits = self.model.predict(noisy, timesteps, self.text, sticks, buttons, self.known, past, self.cache)
-        output = output.float()
+        # On a CPU, a small batch spends half its time dispatching, which inference mode trims.
+        with torch.inference_mode() if noisy.device.type == "cpu" else nullcontext():
+            prediction = self.model.predict(noisy, timesteps, self.text, sticks, buttons, self.known, past, self.cache)
+        output, logits = prediction.latents.to(torch.float32, copy=True), prediction.outcomes
         if self.copies == 2:
             acted, null = output.chunk(2)
             output = null.lerp(acted, self.guidance)

@@ -1,5 +1,7 @@
 """What every command shares: arguments from a dataclass, and a user's mistake as one line."""
 
+import ctypes
+import platform
 import signal
 import sys
 import threading
@@ -43,7 +45,19 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, previous)
 
 
+def keep_freed_memory() -> None:
+    """Stops glibc handing each large tensor back to the kernel, to fault it in again a step later.
+
+    That costs a third of a backward pass on the CPU. It is the process's setting, so only commands change it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 def run(command: Callable[[Settings], object], settings: type[Settings], args: Sequence[str] | None = None) -> None:
     """Parses `args`, or the command line, into `settings` and hands the result to `command`."""
+    keep_freed_memory()
     with one_line_errors():
         command(tyro.cli(settings, args=args))

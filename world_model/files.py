@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,3 +51,18 @@ def check_version(found: object, supported: int, path: Path) -> None:
         raise ValueError(f"{path} has no format version, so ScopeFPS did not write it")
     if found > supported:
         raise ValueError(f"{path} has format version {found}, and this ScopeFPS reads up to {supported}: upgrade it")
+
+
+def remember_settings(folder: Path, settings: Mapping[str, Any], free: Collection[str]) -> None:
+    """Claims `folder` for a run. A used one is accepted only if its run had the same settings, apart from `free`."""
+    record = folder / "settings.json"
+    wanted = json.loads(json.dumps({name: settings[name] for name in settings if name not in free}, default=str))
+    if not record.exists():
+        if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise FileExistsError(f"{folder} is neither empty nor an earlier run. Choose another --out")
+        write_json(record, wanted)
+    started = read_json(record)
+    for name, value in wanted.items():
+        if started.get(name) != value:
+            was = started.get(name)
+            raise FileExistsError(f"{folder} holds a run with {name} {was}, not {value}. Choose another --out")

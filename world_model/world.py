@@ -136,11 +136,12 @@ def load_world(
         raise FileNotFoundError(f"{folder} is neither a world (it has no world.json) nor a SCOPE release")
 
     manifest = read_json(folder / "world.json")
-    check_version(manifest.pop("format_version", None), FORMAT_VERSION, folder / "world.json")
+    version = manifest.pop("format_version", None) if isinstance(manifest, dict) else None
+    check_version(version, FORMAT_VERSION, folder / "world.json")
     prompts = manifest.pop("prompts")
     fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in manifest.items()}
     config, dtype = WorldConfig(**fields), dtype or compute_dtype(device)
-    embeddings = load_file(folder / "prompts.safetensors")["embeddings"] if prompts else []
+    embeddings = load_file(folder / "prompts.safetensors")["embeddings"].unbind() if prompts else ()
     return World(
         config,
         _load_weights(ScopeTransformer, folder / "transformer", dtype).to(device),
@@ -180,9 +181,10 @@ def load_codec(folder: Path, device: torch.device, dtype: torch.dtype) -> Codec:
 
 def _load_weights(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
     try:
-        model, report = kind.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
-        )
+        with torch.random.fork_rng(devices=[]):  # Building a model draws its first weights.
+            model, report = kind.from_pretrained(
+                folder, dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
+            )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise ValueError(f"Cannot load {folder}: {str(error).splitlines()[0]}") from error
     # Diffusers only warns of these, and would leave such weights without values.

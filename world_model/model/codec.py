@@ -42,7 +42,9 @@ class FrameCodec(ModelMixin, ConfigMixin):
         latent_channels: values for each cell of 8x8 pixels. Each channel has zero mean and unit variance.
         fine_width: channels at a quarter of the frame's resolution.
         coarse_width: channels at the latent's resolution.
-        finds_objects: add a head that reads the object mask from a latent.
+        finds_objects: make the latent's first four channels a map of the objects, at a quarter of the frame's
+            resolution, and add a head that reads their exact mask. Enemies are a few pixels, and a transformer
+            keeps hold of them more easily in channels of their own than mixed with the walls.
     """
 
     cell = 8
@@ -74,7 +76,7 @@ class FrameCodec(ModelMixin, ConfigMixin):
             nn.SiLU(),
             _conv(fine_width, 48),
         )
-        self.object_head = None
+        self.object_channels, self.object_head = 4 * finds_objects, None
         if finds_objects:
             self.object_head = nn.Sequential(
                 _conv(latent_channels, 64), nn.SiLU(), _conv(64, 64), nn.SiLU(), nn.Conv2d(64, self.cell**2, 1)
@@ -82,7 +84,7 @@ class FrameCodec(ModelMixin, ConfigMixin):
 
     def to_pixels(self, frames: Tensor) -> Tensor:
         """uint8 (n, H, W, 3) -> (n, 3, H, W) in [-1, 1]."""
-        return (frames.permute(0, 3, 1, 2) / 127.5 - 1).to(self.encoder[1].weight.dtype)
+        return (frames.permute(0, 3, 1, 2) / 127.5 - 1).to(next(self.parameters()).dtype)
 
     def paint(self, latents: Tensor) -> Tensor:
         """(n, channels, h, w) -> pixels (n, 3, H, W), unclamped."""
@@ -105,4 +107,4 @@ class FrameCodec(ModelMixin, ConfigMixin):
 
     def _images(self, latents: Tensor) -> Tensor:
         images = latents.transpose(1, 2).flatten(0, 1)
-        return images.to(self.decoder[0].weight.dtype).contiguous(memory_format=torch.channels_last)
+        return images.to(next(self.parameters()).dtype).contiguous(memory_format=torch.channels_last)

@@ -1,5 +1,6 @@
 """The SCOPE diffusion transformer. The released model and the small streaming worlds are configurations of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -29,7 +30,7 @@ class Prediction(NamedTuple):
 class Cache(NamedTuple):
     """What a causal model remembers between steps. Setting a row's age to 0 makes it forget."""
 
-    blocks: list[ActionCache | None]
+    blocks: Sequence[ActionCache | None]
     age: Tensor  # int64 (batch,); the caller advances it after a frame's last pass
 
 
@@ -104,9 +105,12 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         return load_transformer(folder)
 
     def compile_blocks(self) -> None:
-        """Fuses each block's pointwise work on a GPU. The blocks are alike, so they share one compilation."""
+        """Fuses pointwise work on a GPU. The blocks are alike, so they share one compilation."""
         for block in self.blocks:
             block.forward = fused(type(block).forward.__get__(block), self.device)
+        if self.config.causal_window is not None:  # Only beside blocks this small do the two ends take any time.
+            self._embed = fused(type(self)._embed.__get__(self), self.device)  # type: ignore[method-assign]
+            self._read = fused(type(self)._read.__get__(self), self.device)  # type: ignore[method-assign]
 
     def new_cache(self, batch: int, places: int, dtype: torch.dtype) -> Cache:
         like = torch.empty(self.config.dim, dtype=dtype, device=self.device)
@@ -153,8 +157,30 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
             known: bool (batch, rows, 10). Where False, the null action stands in.
             past: (batch, past_latents * channels, frames, height, width): each frame's predecessors, oldest first.
         """
+        age = None if cache is None else cache.age
+        x, time, conditions = self._embed(latents, timesteps, text, sticks, buttons, known, past, age)
+        for index, block in enumerate(self.blocks):
+            ring = None if cache is None else cache.blocks[index]
+            if self.checkpoint_activations and torch.is_grad_enabled():
+                x = checkpoint(block, x, *conditions, ring, use_reentrant=False, preserve_rng_state=False)
+            else:
+                x = block(x, *conditions, ring)
+        return self._read(x, time, latents.shape)
+
+    def _embed(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        text: Tensor | None,
+        sticks: Tensor | None,
+        buttons: Tensor | None,
+        known: Tensor | None,
+        past: Tensor | None,
+        age: Tensor | None,
+    ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor | None, ActionWindows, Tensor, Timeline]]:
+        """The tokens, the time embedding, and what every block is given beside the tokens."""
         config, dtype = self.config, self.patch_embedding.weight.dtype
-        batch, _, frames, height, width = latents.shape
+        _, _, frames, height, width = latents.shape
         rows, columns, head_size = height // PATCH, width // PATCH, config.dim // config.num_heads
 
         x = F.linear(_patches(latents.to(dtype)), self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
@@ -172,20 +198,14 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
 
         span = frames if config.causal_window is None else 1
         rotation = positions.grid_rotation(span, rows, columns, head_size, x.device)
-        age = None if cache is None else cache.age
         moments = torch.arange(frames, device=x.device) if age is None else age
         timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
-        for index, block in enumerate(self.blocks):
-            inputs = x, modulation, text, actions, rotation, timeline, None if cache is None else cache.blocks[index]
-            recompute = self.checkpoint_activations and torch.is_grad_enabled()
-            x = (
-                checkpoint(block, *inputs, use_reentrant=False, preserve_rng_state=False)
-                if recompute
-                else block(*inputs)
-            )
+        return x, time, (modulation, text, actions, rotation, timeline)
 
-        patches = self.head(x, time).view(batch, frames, rows, columns, PATCH, PATCH, -1)
-        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape)
+    def _read(self, x: Tensor, time: Tensor, shape: torch.Size) -> Prediction:
+        batch, _, frames, height, width = shape
+        patches = self.head(x, time).view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
+        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
         return Prediction(output, None if self.outcome_head is None else self.outcome_head(x))
 
     def _action_windows(

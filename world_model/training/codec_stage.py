@@ -19,7 +19,7 @@ from world_model.training.reading import Run, read_groups, training_clips
 
 # The decoder and the object head learn to ignore this much error, which the transformer will make.
 LATENT_NOISE = 0.25
-LEARNING_RATE = 3e-3
+LEARNING_RATE = 4e-3
 POOL_BYTES = {"cuda": 2**32, "cpu": 2**29}
 BATCH_PIXELS = {"cuda": 2**20, "cpu": 2**17}
 RUN_FRAMES, RUNS_PER_GROUP = 8, 32
@@ -40,9 +40,9 @@ class CodecObjective(nn.Module):
 
     def forward(self, batch: FrameBatch, phase: float) -> dict[str, Tensor]:
         pixels, masks = self.codec.to_pixels(batch.frames), batch.masks[:, None].float()
-        latents = self.codec.encoder(pixels)
+        exact = self.codec.encoder(pixels)
         level = LATENT_NOISE * randomness.uniform(randomness.derive(batch.keys, 1), 1, 1, 1).sqrt()
-        latents = latents + level * randomness.normal(batch.keys, *latents.shape[1:])
+        latents = exact + level * randomness.normal(batch.keys, *exact.shape[1:])
         error = self.codec.paint(latents).float() - pixels
         # A distant enemy is a dozen pixels, and matters more than a wall. So it and its surroundings weigh more.
         crowding = F.avg_pool2d(F.avg_pool2d(masks, 5, 1, 2), 5, 1, 2)
@@ -55,7 +55,17 @@ class CodecObjective(nn.Module):
             logits = self.codec.objects(latents[:, :, None]).float()
             labelled = weight * batch.has_mask.view(-1, 1, 1, 1)
             losses["objects"] = 0.5 * F.binary_cross_entropy_with_logits(logits, masks, labelled)
+            misplaced = (exact[:, : self.codec.object_channels].float() - _object_map(masks)).square()
+            losses["object_map"] = 0.5 * (misplaced * batch.has_mask.view(-1, 1, 1, 1)).mean()
         return losses
+
+
+def _object_map(masks: Tensor) -> Tensor:
+    """What the object channels should hold: (n, 1, H, W) -> (n, 4, H / 8, W / 8), with zero mean and unit variance."""
+    # Blurred first, so that a move of one pixel shows. Saturated, so that a far enemy is almost as bright as any.
+    cover = F.pixel_unshuffle((2 * F.avg_pool2d(F.avg_pool2d(masks, 5, 1, 2), 4)).tanh(), 2)
+    variance, mean = torch.var_mean(cover, (0, 2, 3), keepdim=True)
+    return (cover - mean) / (variance + 1e-4).sqrt()
 
 
 def codec_stage(

@@ -6,31 +6,39 @@ drawn from the true distribution, in whatever fixed features the distances are m
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+# Distances are sqrt(mean square + this). Without it, a slight error in an empty cell pulls as hard as a lost enemy.
+SOFTENING = 0.01
 
-def energy_score(first: Tensor, second: Tensor, truth: Tensor, sides: tuple[int, ...]) -> Tensor:
-    """The score of each frame, (n,), from features of shape (n, channels, h, w).
 
-    Distances are taken over squares of each of `sides`, which ask for the right detail in each place, and over the
-    whole frame, which asks that the places agree with each other.
+def energy_losses(samples: Tensor, truth: Tensor, has_target: Tensor, object_channels: int) -> dict[str, Tensor]:
+    """samples: (clips, 2, channels, frames, h, w). truth: (clips, channels, frames, h, w). has_target: (clips, frames).
+
+    Objects are scored apart, or the walls' unpredictable texture would drown them. Weighting the loss by the true
+    frame's objects would do that too, but would teach the model to invent them.
     """
-    squares = torch.stack([first - truth, second - truth, first - second]).square().mean(2)
-    pooled = [F.avg_pool2d(squares, side, ceil_mode=True) for side in sides] + [squares.mean((2, 3), keepdim=True)]
-    # The offset keeps the root's gradient finite where two samples agree.
-    distances = torch.stack([(scale + 1e-5).sqrt().mean((2, 3)) for scale in pooled]).mean(0)
-    return (distances[0] + distances[1] - distances[2]) / 2
+    first, second = samples.unbind(1)
+    gaps = torch.stack([first - truth, second - truth, first - second]).movedim(2, -1)
+    scores = {"energy": _score(gaps[..., object_channels:])}
+    if object_channels:
+        objects = gaps[..., :object_channels]
+        # How much object there is in each part of the frame, wherever exactly it stands.
+        amounts = 2 * _halve(objects.mean(-1))[..., None]
+        scores["objects"] = _score(objects) + _score(amounts)
+    return {name: (score * has_target).mean() for name, score in scores.items()}
 
 
-def object_score(first: Tensor, second: Tensor, truth: Tensor) -> Tensor:
-    """The same for object logits (n, 1, H, W): where objects are, and more coarsely, whether there are any.
+def _score(gaps: Tensor) -> Tensor:
+    """(3, ..., h, w, features) -> (...). Distances over cells ask for the right detail in each place, and those over
+    blocks and the whole frame ask that the places agree with each other."""
+    squares = gaps.square().mean(-1)
+    scales = squares, _halve(squares), squares.mean((-2, -1), keepdim=True)
+    distances = torch.stack([(scale + SOFTENING).sqrt().mean((-2, -1)) for scale in scales]).mean(0)
+    return (distances[0] + distances[1] - distances[2] - SOFTENING**0.5) / 2
 
-    Weighting the latents' loss by the true frame's objects would teach the model to invent them. This does not.
-    """
-    masks = [(logits.float() / 2).sigmoid() for logits in (first, second, truth)]
-    # The root lifts a distant enemy nearer to a close one.
-    presence = [(F.avg_pool2d(mask, 16) + 1e-3).sqrt() for mask in masks]
-    return energy_score(masks[0], masks[1], masks[2], (8, 16)) + energy_score(
-        presence[0], presence[1], presence[2], (1,)
-    )
+
+def _halve(x: Tensor) -> Tensor:
+    """The means of 2x2 blocks over the last two axes. An odd side is left as it is."""
+    rows, columns = (2 - side % 2 for side in x.shape[-2:])
+    return x.unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows)).mean((-3, -1))

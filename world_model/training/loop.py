@@ -117,7 +117,8 @@ class Updater:
         return losses, self.device.type == "cuda" and self.calls <= WARM_UP_CALLS + 1
 
     def _update(self, kind: type, phase: float, *tensors: Tensor) -> dict[str, Tensor]:
-        stage, totals = self.stage, {}
+        stage = self.stage
+        totals: dict[str, Tensor] = {}
         stage.objective.zero_grad()
         parts = zip(
             *(x.to(self.device, non_blocking=True).tensor_split(stage.accumulate) for x in tensors), strict=True
@@ -126,7 +127,7 @@ class Updater:
             with accumulating(stage.distributed, more_to_come=index + 1 < stage.accumulate):
                 with mixed_precision(self.device):
                     losses = stage.distributed(kind(*part), phase)
-                (sum(losses.values()) / stage.accumulate).backward()
+                (torch.stack(list(losses.values())).sum() / stage.accumulate).backward()
             totals = {name: totals.get(name, 0) + loss.detach() / stage.accumulate for name, loss in losses.items()}
         nn.utils.clip_grad_norm_(self.parameters, 1.0)
         for optimizer in stage.optimizers:

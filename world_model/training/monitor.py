@@ -33,7 +33,7 @@ class Monitor:
 
     def advance(self, name: str, done: float, note: str = "") -> None:
         if name not in self.tasks:
-            self.tasks[name] = self.bar.add_task(name, total=1, completed=done, note=note)
+            self.tasks[name] = self.bar.add_task(name, total=1, note=note)
         self.bar.update(self.tasks[name], completed=done, note=note)
 
     def step(self, name: str, step: int, done: float, losses: Mapping[str, float], speed: float | None) -> None:

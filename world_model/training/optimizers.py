@@ -56,7 +56,8 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
 
 def make_optimizers(model: nn.Module, device: torch.device, muon: bool) -> list[Optimizer]:
     """Optimisers for what is not frozen. Each learning rate is a tensor, for the training loop to fill."""
-    matrices, others = [], []
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
     for parameter in model.parameters():
         if parameter.requires_grad:
             is_matrix = min(len(parameter), parameter.shape[1:].numel()) >= SMALLEST_MATRIX_SIDE

@@ -18,7 +18,7 @@ class Preset:
     batch_size: int = 128
     clip_length: int = 16
     learning_rate: float = 3e-3
-    one_pass_share: float = 0.8
+    one_pass_share: float = 0.5
     muon: bool = True  # False gives the matrices to AdamW too, as Wan was trained
 
 
@@ -29,11 +29,12 @@ def _size(dim: int, ffn_dim: int, num_heads: int, num_layers: int) -> dict[str, 
 PRESETS: dict[PresetName, Preset] = {
     "tiny": Preset(
         STREAMING | _size(64, 128, 2, 2),
-        {"latent_channels": 4, "fine_width": 16, "coarse_width": 32},
+        {"latent_channels": 8, "fine_width": 16, "coarse_width": 32},
         steps=2000,
         codec_steps=1000,
         batch_size=16,
         clip_length=6,
+        learning_rate=1e-2,
     ),
     "bundled": Preset(STREAMING | _size(256, 768, 4, 4)),
     "medium": Preset(

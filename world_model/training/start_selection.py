@@ -51,22 +51,24 @@ def select_starts(sampler: ClipSampler, tasks: tuple[str, ...], seed: int) -> St
             parts = latents[:, : sampler.context], actions[:, :rows], np.full(len(segments), tasks.index(task)), opening
             for column, part in zip(columns, parts, strict=True):
                 column.append(part)
-    latents, actions, task_index, opening = (torch.from_numpy(np.concatenate(column)) for column in columns)
-    return StartBank(latents.transpose(1, 2).float(), actions.float(), task_index, opening)
+    contexts, lead_up, task_index, is_opening = (torch.from_numpy(np.concatenate(column)) for column in columns)
+    return StartBank(contexts.transpose(1, 2).float(), lead_up.float(), task_index, is_opening)
 
 
-def keep_other_tasks(bank: StartBank, tasks: tuple[str, ...], base: World) -> tuple[StartBank, tuple[str, ...]]:
+def keep_other_tasks(
+    bank: StartBank, tasks: tuple[str, ...], base: World, first: str | None
+) -> tuple[StartBank, tuple[str, ...]]:
     """A world that is fine-tuned on some of its own tasks goes on offering the rest."""
     old = base.starts
     if old is None or not set(tasks) & set(base.tasks) or old.latents.shape[1:] != bank.latents.shape[1:]:
         return bank, tasks
-    merged = (*tasks, *(task for task in base.tasks if task not in tasks))
+    merged = tuple(dict.fromkeys((first or base.tasks[0], *base.tasks, *tasks)))
     renumbered = torch.tensor([merged.index(task) for task in base.tasks])[old.task]
-    kept = renumbered >= len(tasks)
+    kept = torch.tensor([task not in tasks for task in base.tasks])[old.task]
     pairs = (
         (bank.latents, old.latents),
         (bank.actions, old.actions),
-        (bank.task, renumbered),
+        (torch.tensor([merged.index(task) for task in tasks])[bank.task], renumbered),
         (bank.opening, old.opening),
     )
     return StartBank(*(torch.cat([new, others[kept]]) for new, others in pairs)), merged

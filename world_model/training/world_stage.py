@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from world_model.data import is_held_out
 from world_model.devices import compute_dtype, mixed_precision
 from world_model.memory import free_bytes
-from world_model.model.codec import Codec
+from world_model.model.codec import Codec, FrameCodec
 from world_model.model.transformer import ScopeTransformer
 from world_model.sampling import NEGATIVE_PROMPT
 from world_model.training.captions import CaptionCache
@@ -71,12 +71,12 @@ class WorldTraining:
         self.held_out_losses: dict[str, float] = {}
 
         shares = settings.rollout_share, settings.action_dropout
-        objects: Any = self.codec.objects if getattr(codec, "object_head", None) is not None else None
+        object_channels = codec.object_channels if isinstance(codec, FrameCodec) else 0
         self.objective = WorldObjective(
-            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.reward_range), objects
+            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.reward_range, object_channels)
         )
         self.distributed = distribute(self.objective, self.model.blocks, ranks, settings.parallel)
-        self.model.compile_blocks()
+        self.objective.compile_parts()
         learned = ((name, weight) for name, weight in self.objective.named_parameters() if weight.requires_grad)
         self.average = {name: weight.detach().clone() for name, weight in learned}
 
@@ -92,7 +92,7 @@ class WorldTraining:
             self.distributed,
             optimizers,
             partial(self._batch, self.sampler),
-            recipe.batch_size * recipe.clip_length * self.objective.draws * self.codec.frames_per_latent,
+            recipe.batch_size * recipe.clip_length * self.codec.frames_per_latent,
             recipe.learning_rate,
             recipe.steps,
             seconds,
@@ -113,7 +113,7 @@ class WorldTraining:
         )
         starts = select_starts(self.sampler, tasks, self.settings.seed)
         if self.base is not None:
-            starts, tasks = keep_other_tasks(starts, tasks, self.base)
+            starts, tasks = keep_other_tasks(starts, tasks, self.base, self.settings.default_task)
         card = world_card(self.settings, self.recipe, self.footage, self.base, progress | self.held_out_losses)
         return World(replace(self.config, tasks=tasks), model, self.codec.cpu().half(), starts, self.prompts, card)
 

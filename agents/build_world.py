@@ -1,0 +1,140 @@
+"""Rebuild the bundled world from nothing: python agents/build_world.py --help"""
+
+import io
+import multiprocessing
+import os
+import shutil
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agents.improve import ImproveSettings, improve
+from agents.recording import RecordSettings, record
+from scope_env import TASKS
+from world_model.cli import run
+from world_model.files import atomic, read_json, remember_settings, write_json
+from world_model.training.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    """Record the game, train a world, close the loop and measure the result. Run it again to resume."""
+
+    out: Path = Path("runs/build")
+    """Gets a folder for each stage, and the result in world/."""
+    first_frames: int = 600_000
+    """Real frames of scripted, noisy and random play for the codec and flow matching."""
+    more_frames: int = 1_800_000
+    """Further ones, recorded while the GPU does that."""
+    codec_steps: int = 9_000
+    flow_minutes: float = 4.0
+    """Training time of the codec and flow matching."""
+    one_pass_minutes: float = 5.0
+    """Training time of the energy score."""
+    rounds: int = 1
+    """Rounds of agents/improve.py, with the three options below."""
+    agent_steps: int = 5_000_000
+    round_frames: int = 500_000
+    round_minutes: float = 2.5
+    batch_size: int = 128
+    """Clips in a step of the energy score, which draws each twice. Flow matching takes twice as many."""
+    device: str = "auto"
+
+
+def build(settings: BuildSettings) -> Path:
+    out, device, cache = settings.out, settings.device, settings.out / "cache"
+    remember_settings(out, vars(settings), free={"out", "rounds", "device"})
+    stores = out / "first-recording", out / "more-recording"
+    shared: dict[str, Any] = {"steps": 10**6, "default_task": TASKS[0], "previews": 2, "cache": cache, "device": device}
+
+    record(RecordSettings(stores[0], settings.first_frames))
+    # Two cores stay free to feed the GPU.
+    more = RecordSettings(stores[1], settings.more_frames, seed=1, workers=max(1, (os.cpu_count() or 1) - 2))
+    recorder = multiprocessing.get_context("spawn").Process(target=_record_quietly, args=(more,))
+    recorder.start()
+    try:
+        flow = _train(
+            stores[:1],
+            out / "flow",
+            codec_steps=settings.codec_steps,
+            minutes=settings.flow_minutes,
+            batch_size=2 * settings.batch_size,
+            one_pass_share=0.0,
+            **shared,
+        )
+        recorder.join()
+    finally:
+        recorder.terminate()
+    record(more)  # Returns at once, unless the recorder failed.
+    one_pass = _train(
+        stores,
+        out / "one-pass",
+        init=str(flow),
+        minutes=settings.one_pass_minutes,
+        batch_size=settings.batch_size,
+        learning_rate=2e-3,
+        one_pass_share=1.0,
+        seed=1,
+        **shared,
+    )
+    world = improve(
+        ImproveSettings(
+            out / "loop",
+            str(one_pass),
+            stores,
+            rounds=settings.rounds,
+            agent_steps=settings.agent_steps,
+            frames=settings.round_frames,
+            minutes=settings.round_minutes,
+            batch_size=settings.batch_size,
+            cache=cache,
+            device=device,
+            seed=1,
+        )
+    )
+    if not (out / "world").exists():
+        _finish(settings, world, stores[1])
+    print(f"The world is in {out / 'world'}. To ship it, put it in place of world_model/bundled.")
+    return out / "world"
+
+
+def _record_quietly(settings: RecordSettings) -> None:
+    with redirect_stdout(io.StringIO()):  # The trainer's progress bar has the terminal.
+        record(settings)
+
+
+def _train(stores: tuple[Path, ...], out: Path, **options: Any) -> Path:
+    from world_model.training.train import train
+
+    return out / "world" if (out / "world").exists() else train(TrainSettings(stores, out, **options))
+
+
+def _finish(settings: BuildSettings, world: Path, store: Path) -> None:
+    """Copies the last world, with its measured quality and this command on its card."""
+    from world_model.evaluation.evaluate import evaluate
+    from world_model.evaluation.settings import EvaluateSettings
+
+    report = settings.out / "report"
+    if not report.exists():
+        device = settings.device
+        evaluate(EvaluateSettings(str(store), str(world), report, scenes=TASKS, dreams=1024, dino=None, device=device))
+    figures = read_json(report / "report.json")
+    options = " ".join(
+        f"--{name.replace('_', '-')} {value}"
+        for name, value in vars(settings).items()
+        if name not in ("out", "device") and value != getattr(BuildSettings, name)
+    )
+    quality = {name: figures[name] for name in ("by_horizon", "reward", "death", "persistence") if name in figures}
+    with atomic(settings.out / "world") as partial:
+        shutil.copytree(world, partial)
+        command = f"python agents/build_world.py {options}".strip()
+        write_json(partial / "card.json", {"command": command, **read_json(world / "card.json"), "quality": quality})
+
+
+def main() -> None:
+    run(build, BuildSettings)
+
+
+if __name__ == "__main__":
+    main()
