@@ -44,7 +44,7 @@ def training_run(bench: Bench, frames: int) -> Iterator[tuple[Footage, Stage]]:
 
 
 def world_training(way: Way, bench: Bench) -> Iterator[Row]:
-    """A frame counts each time the transformer learns from it, and every clip is drawn under two noises."""
+    """A frame counts once, though the energy score draws it under two noises and also rolls it out."""
     with computing(way), training_run(bench, frames=2000) as (_, stage):
         updater, steps = Updater(stage, Ranks(device=bench.device)), count()
         updater.captures &= way is not Way.EAGER
