@@ -27,7 +27,7 @@ class BuildSettings:
     """Real frames of scripted, noisy and random play for the codec and flow matching."""
     more_frames: int = 1_800_000
     """Further ones, recorded while the GPU does that."""
-    codec_steps: int = 9_000
+    codec_steps: int = 12_000
     flow_minutes: float = 4.0
     """Training time of the codec and flow matching."""
     one_pass_minutes: float = 5.0

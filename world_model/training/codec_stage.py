@@ -1,63 +1,108 @@
-"""Training the frame codec."""
+"""Training the frame codec: first to be exact, then its decoder alone to paint texture."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from world_model import randomness
-from world_model.data import Store
 from world_model.graphs import fused
 from world_model.model.codec import FrameCodec
+from world_model.training.frame_pool import FrameBatch, FramePool
 from world_model.training.loop import Stage
 from world_model.training.optimizers import make_optimizers
-from world_model.training.presets import Preset
-from world_model.training.reading import Run, read_groups, training_clips
 
 # The decoder and the object head learn to ignore this much error, which the transformer will make.
 LATENT_NOISE = 0.25
-LEARNING_RATE = 4e-3
-POOL_BYTES = {"cuda": 2**32, "cpu": 2**29}
-BATCH_PIXELS = {"cuda": 2**20, "cpu": 2**17}
-RUN_FRAMES, RUNS_PER_GROUP = 8, 32
+ADVERSARIAL_WEIGHT = 0.04
+TEXTURE_SHARE = 0.3  # of the codec's steps and time
 
 
-class FrameBatch(NamedTuple):
-    frames: Tensor  # uint8 (batch, H, W, 3)
-    masks: Tensor  # bool (batch, H, W)
-    has_mask: Tensor  # bool (batch,)
-    keys: Tensor
+def codec_stages(codec: FrameCodec, pool: FramePool, steps: int, seconds: float | None) -> list[Stage]:
+    def stage(name: str, objective: nn.Module, learning_rate: float, share: float) -> Stage:
+        objective.to(pool.keys.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        objective.forward = fused(objective.forward, pool.keys.device)  # type: ignore[method-assign]
+        optimizers = make_optimizers(objective, pool.keys.device, muon=True)
+        length = max(1, round(share * steps)), seconds and share * seconds
+        return Stage(name, objective, objective, optimizers, pool.batch, pool.batch_size, learning_rate, *length)
+
+    return [
+        stage("codec", CodecObjective(codec), 4e-3, 1 - TEXTURE_SHARE),
+        stage("texture", TextureObjective(codec), 1.5e-3, TEXTURE_SHARE),
+    ]
 
 
 class CodecObjective(nn.Module):
     def __init__(self, codec: FrameCodec) -> None:
         super().__init__()
         self.codec = codec
-        self.forward = fused(self.forward, codec.device)  # type: ignore[method-assign]
 
     def forward(self, batch: FrameBatch, phase: float) -> dict[str, Tensor]:
         pixels, masks = self.codec.to_pixels(batch.frames), batch.masks[:, None].float()
-        exact = self.codec.encoder(pixels)
-        level = LATENT_NOISE * randomness.uniform(randomness.derive(batch.keys, 1), 1, 1, 1).sqrt()
-        latents = exact + level * randomness.normal(batch.keys, *exact.shape[1:])
+        exact, weight = self.codec.encoder(pixels), _importance(masks)
+        latents = _noisy(exact, batch.keys)
         error = self.codec.paint(latents).float() - pixels
-        # A distant enemy is a dozen pixels, and matters more than a wall. So it and its surroundings weigh more.
-        crowding = F.avg_pool2d(F.avg_pool2d(masks, 5, 1, 2), 5, 1, 2)
-        weight = 1 + 8 * F.max_pool2d(masks, 3, 1, 1) * (1.15 - crowding)
         losses = {
-            "pixels": (weight * (error.abs() + 2 * error.square())).mean(),
+            "pixels": _pixel_loss(error, weight),
             "edges": (error.diff(dim=2).abs().mean() + error.diff(dim=3).abs().mean()) / 2,
         }
         if self.codec.object_head is not None:
-            logits = self.codec.objects(latents[:, :, None]).float()
-            labelled = weight * batch.has_mask.view(-1, 1, 1, 1)
-            losses["objects"] = 0.5 * F.binary_cross_entropy_with_logits(logits, masks, labelled)
+            logits, labelled = self.codec.objects(latents[:, :, None]).float(), batch.has_mask.view(-1, 1, 1, 1)
+            losses["objects"] = 0.5 * F.binary_cross_entropy_with_logits(logits, masks, weight * labelled)
             misplaced = (exact[:, : self.codec.object_channels].float() - _object_map(masks)).square()
-            losses["object_map"] = 0.5 * (misplaced * batch.has_mask.view(-1, 1, 1, 1)).mean()
+            losses["object_map"] = 0.5 * (misplaced * labelled).mean()
         return losses
+
+
+class TextureObjective(nn.Module):
+    """Bricks are finer than a latent can hold, so an exact decoder leaves walls smooth. A critic makes it paint them.
+
+    The encoder takes no part: it would start to encode the texture's noise, which no model of motion can predict.
+    """
+
+    def __init__(self, codec: FrameCodec) -> None:
+        super().__init__()
+        self.codec = codec
+        self.critic = nn.Sequential(
+            nn.Conv2d(6, 32, 4, 2, 1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(32, 64, 4, 2, 1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(64, 64, 3, 2, 1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(64, 1, 3, 1, 1),
+        )
+
+    def forward(self, batch: FrameBatch, phase: float) -> dict[str, Tensor]:
+        pixels = self.codec.to_pixels(batch.frames)
+        with torch.no_grad():
+            latents = _noisy(self.codec.encoder(pixels), batch.keys)
+        painted = self.codec.paint(latents).float()
+        real, fake = (torch.cat([x, 8 * (x - F.avg_pool2d(x, 3, 1, 1))], 1) for x in (pixels, painted))
+        # One backward pass trains both players, since each loss reaches only its own player's weights.
+        fixed = {name: weight.detach() for name, weight in self.critic.named_parameters()}
+        convincing = functional_call(self.critic, fixed, (fake,)).float()
+        on_real, on_fake = self.critic(torch.cat([real, fake.detach()])).float().chunk(2)
+        return {
+            "pixels": _pixel_loss(painted - pixels, _importance(batch.masks[:, None].float())),
+            "adversarial": ADVERSARIAL_WEIGHT * (convincing - 1).square().mean(),
+            "critic": 0.1 * ((on_real - 1).square().mean() + on_fake.square().mean()),
+        }
+
+
+def _noisy(latents: Tensor, keys: Tensor) -> Tensor:
+    level = LATENT_NOISE * randomness.uniform(randomness.derive(keys, 1), 1, 1, 1).sqrt()
+    return latents + level * randomness.normal(keys, *latents.shape[1:])
+
+
+def _pixel_loss(error: Tensor, weight: Tensor) -> Tensor:
+    return (weight * (error.abs() + 2 * error.square())).mean()
+
+
+def _importance(masks: Tensor) -> Tensor:
+    """A distant enemy is a dozen pixels, and matters more than a wall. So it and its surroundings weigh more."""
+    crowding = F.avg_pool2d(F.avg_pool2d(masks, 5, 1, 2), 5, 1, 2)
+    return 1 + 8 * F.max_pool2d(masks, 3, 1, 1) * (1.15 - crowding)
 
 
 def _object_map(masks: Tensor) -> Tensor:
@@ -66,50 +111,3 @@ def _object_map(masks: Tensor) -> Tensor:
     cover = F.pixel_unshuffle((2 * F.avg_pool2d(F.avg_pool2d(masks, 5, 1, 2), 4)).tanh(), 2)
     variance, mean = torch.var_mean(cover, (0, 2, 3), keepdim=True)
     return (cover - mean) / (variance + 1e-4).sqrt()
-
-
-def codec_stage(
-    codec: FrameCodec,
-    stores: Sequence[Store],
-    shares: Sequence[float],
-    recipe: Preset,
-    seconds: float | None,
-    seed: int,
-) -> Stage:
-    """Trains on a random pool of frames of bounded size, which stays on the device."""
-    device, (height, width) = codec.device, stores[0].frame_size
-    kind = "cuda" if device.type == "cuda" else "cpu"
-    batch_size = max(2, min(BATCH_PIXELS[kind] // (height * width), 4 * recipe.batch_size))
-    wanted = min(POOL_BYTES[kind] // (4 * height * width), recipe.codec_steps * batch_size)
-    rng = np.random.default_rng(seed)
-    parts = [_sample(store, share * wanted, rng, device) for store, share in zip(stores, shares, strict=True)]
-    pool = [torch.cat(column) for column in zip(*(group for part in parts for group in part), strict=True)]
-    first_keys = randomness.derive(torch.arange(batch_size, device=device), seed << 32)
-
-    def batch(step: int) -> FrameBatch:
-        keys = randomness.derive(first_keys, step << 20)
-        chosen = keys % len(pool[0])
-        return FrameBatch(pool[0][chosen], pool[1][chosen], pool[2][chosen], keys)
-
-    objective = CodecObjective(codec)
-    optimizers = make_optimizers(objective, device, muon=True)
-    return Stage(
-        "codec", objective, objective, optimizers, batch, batch_size, LEARNING_RATE, recipe.codec_steps, seconds
-    )
-
-
-def _sample(store: Store, frames: float, rng: np.random.Generator, device: torch.device) -> list[list[Tensor]]:
-    """Groups of [frames, masks, has_mask], about `frames` frames in all."""
-    clips = training_clips(store)
-    ends = np.cumsum([-(-store.clips[clip].length // RUN_FRAMES) for clip in clips])
-    picks = np.sort(rng.choice(ends[-1], int(np.clip(frames / RUN_FRAMES, 1, ends[-1])), replace=False))
-    runs = []
-    for pick, position in zip(picks, np.searchsorted(ends, picks, side="right"), strict=True):
-        start = int(pick - (ends[position - 1] if position else 0)) * RUN_FRAMES
-        runs.append(Run(clips[position], start, min(start + RUN_FRAMES, store.clips[clips[position]].length)))
-    groups = [runs[first : first + RUNS_PER_GROUP] for first in range(0, len(runs), RUNS_PER_GROUP)]
-    sample = []
-    for group, arrays in zip(groups, read_groups(store, groups, ("frames", "masks")), strict=True):
-        has_mask = torch.tensor([store.clips[run.clip].has_masks for run in group for _ in range(run.start, run.stop)])
-        sample.append([part.to(device, copy=True) for part in (arrays["frames"], arrays["masks"], has_mask)])
-    return sample

@@ -14,7 +14,7 @@ class Preset:
     transformer: dict[str, Any]  # arguments of ScopeTransformer; the data and the codec supply the rest
     codec: dict[str, Any] = field(default_factory=dict)  # arguments of FrameCodec
     steps: int = 30_000
-    codec_steps: int = 10_000
+    codec_steps: int = 12_000
     batch_size: int = 128
     clip_length: int = 16
     learning_rate: float = 3e-3

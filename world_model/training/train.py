@@ -16,8 +16,9 @@ from world_model.devices import resolve_device
 from world_model.files import atomic, remember_settings
 from world_model.model.codec import FrameCodec
 from world_model.model.transformer import PATCH
-from world_model.training.codec_stage import codec_stage
+from world_model.training.codec_stage import codec_stages
 from world_model.training.footage import Footage
+from world_model.training.frame_pool import FramePool
 from world_model.training.loop import optimise
 from world_model.training.monitor import Monitor
 from world_model.training.origin import borrow_codec, open_base
@@ -27,7 +28,7 @@ from world_model.training.start_selection import task_of
 from world_model.training.world_stage import WorldTraining
 from world_model.world import load_codec
 
-CODEC_TIME_SHARE = 0.15
+CODEC_TIME_SHARE = 0.2
 
 
 def train(settings: TrainSettings) -> Path:
@@ -80,12 +81,14 @@ def _train_codec(
     settings: TrainSettings, footage: Footage, seconds: float | None, device: torch.device, monitor: Monitor
 ) -> None:
     recipe, work = settings.recipe(device.type == "cpu"), settings.out / "work"
+    pool = FramePool(footage.stores, footage.shares, recipe, device, settings.seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         codec = FrameCodec(**recipe.codec, finds_objects=footage.has_masks)
-    codec = codec.to(device, memory_format=torch.channels_last)
-    stage = codec_stage(codec, footage.stores, footage.shares, recipe, seconds, settings.seed)
-    optimise(stage, work / "codec-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)
+        stages = codec_stages(codec, pool, recipe.codec_steps, seconds)
+    for stage in stages:
+        optimise(stage, work / f"{stage.name}-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)
+        codec.eval()  # The latents' statistics are final after the first stage.
     with atomic(work / "codec") as partial:
         # Rounded now, so that the transformer learns the latents of the very codec that is stored with it.
         codec.half().to(memory_format=torch.contiguous_format).save_pretrained(partial)

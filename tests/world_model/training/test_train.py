@@ -29,7 +29,7 @@ def weights(folder):
 
 
 def test_the_world_learns_the_stick_and_the_reward(brief, footage):
-    world = load_world(train(replace(brief, steps=300, codec_steps=200, batch_size=4, clip_length=4, previews=1)))
+    world = load_world(train(replace(brief, steps=300, codec_steps=260, batch_size=4, clip_length=4, previews=1)))
     frames = torch.from_numpy(Store(footage).read(0).frames[:1]).expand(3, 1, -1, -1, -1)
     actions = torch.zeros(3, 1, 10)
     actions[:, 0, RX], actions[:, 0, FIRE] = torch.tensor([-1, 0, 1]), torch.tensor([0, 1, 0])
@@ -48,7 +48,8 @@ def test_the_world_learns_the_stick_and_the_reward(brief, footage):
 
 
 @pytest.mark.parametrize(
-    "stage, step, crash", [("codec", 1, False), ("transformer", 1, False), ("transformer", 4, True)]
+    "stage, step, crash",
+    [("codec", 1, False), ("texture", 0, False), ("transformer", 1, False), ("transformer", 4, True)],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(brief, tmp_path, monkeypatch, stage, step, crash):
     expected, update = weights(train(replace(brief, out=tmp_path / "whole"))), Updater.__call__
