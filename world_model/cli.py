@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import tyro
+from safetensors import SafetensorError
 
 Settings = TypeVar("Settings")
 
@@ -19,7 +20,7 @@ def one_line_errors() -> Iterator[None]:
     """Ends the process with the cause alone when the input, the disk or a missing extra is at fault."""
     try:
         yield
-    except (ValueError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, OSError, ImportError, MemoryError, SafetensorError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)

@@ -1,5 +1,6 @@
 """A world: a transformer, its codec, the moments that dreams begin from, and a card that says where it came from."""
 
+import shutil
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -108,8 +109,9 @@ class World:
         if folder.exists() and any(folder.iterdir()):
             raise FileExistsError(f"{folder} exists already, and a world is never overwritten")
         with atomic(folder) as partial:
-            self.transformer.save_pretrained(partial / "transformer")
-            self.codec.save_pretrained(str(partial / "codec"))
+            for name, model in (("transformer", self.transformer), ("codec", self.codec)):
+                model.register_to_config(_name_or_path=None)  # Diffusers would record the folder that it came from.
+                model.save_pretrained(str(partial / name))
             if self.starts is not None:
                 self.starts.save(partial / "starts.npz")
             if self.prompts:
@@ -118,6 +120,8 @@ class World:
             write_json(partial / "card.json", self.card)
             manifest = {"format_version": FORMAT_VERSION, **asdict(self.config), "prompts": list(self.prompts)}
             write_json(partial / "world.json", manifest)
+            for weights in partial.rglob("*.safetensors"):  # Written for their owner alone, whatever the umask.
+                shutil.copymode(partial / "world.json", weights)
 
 
 def load_world(

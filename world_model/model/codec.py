@@ -19,6 +19,8 @@ class Codec(Protocol):
     def decode(self, latents: Tensor) -> Tensor:
         """The inverse of `encode`."""
 
+    def register_to_config(self, **entries: object) -> None: ...
+
     def save_pretrained(self, folder: str, /) -> None: ...
 
 

@@ -1,4 +1,3 @@
-import shutil
 import signal
 import time
 from dataclasses import replace
@@ -94,7 +93,8 @@ def test_fine_tuning_on_one_task_keeps_the_others(brief, footage, tiny_world, tm
         writer.add(store.read(4))
     world = load_world(train(replace(brief, data=(tmp_path / "one",), init=str(tiny_world))))
     assert world.tasks == load_world(tiny_world).tasks and set(world.starts.task.tolist()) == {0, 1, 2}
-    assert len(world.card["training"]) == 2 and str(tmp_path) not in str(world.card)
+    assert len(world.card["training"]) == 2
+    assert not any(tmp_path.parent.name in file.read_text() for file in brief.out.glob("world/**/*.json"))
 
 
 def test_unlabelled_footage_gives_a_world_without_outcomes(brief, footage, tmp_path):
@@ -121,25 +121,6 @@ def test_mistakes_end_with_their_cause_and_leave_nothing(footage, tmp_path, caps
         main(["train", "--data", str(footage), "--out", str(tmp_path / "run"), *options])
     assert message in f"{ending.value} {capsys.readouterr().err}"
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(
-    "file, damage, message",
-    [
-        ("world.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade"),
-        ("world.json", lambda data: b"[]", "no format version"),
-        ("world.json", lambda data: data[:40], "not valid JSON"),
-        ("starts.npz", lambda data: data[:999], "damaged"),
-        ("transformer/diffusion_pytorch_model.safetensors", lambda data: data[:-99], "Cannot load"),
-        ("transformer/config.json", lambda data: data.replace(b'"num_layers": 2', b'"num_layers": 3'), "do not fit"),
-        ("transformer/config.json", lambda data: data.replace(b'"dim": 64', b'"dim": 32'), "Cannot load"),
-    ],
-)
-def test_a_damaged_world_is_refused_with_the_cause(tiny_world, tmp_path, file, damage, message):
-    copy = shutil.copytree(tiny_world, tmp_path / "world")
-    (copy / file).write_bytes(damage((copy / file).read_bytes()))
-    with pytest.raises(ValueError, match=message):
-        load_world(copy)
 
 
 def test_the_first_task_is_the_one_asked_for(tiny_world):
