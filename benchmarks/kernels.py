@@ -19,6 +19,7 @@ from world_model.model.positions import rotation
 EPS = 1e-6
 INPUT_SETS = 3  # taken in turn, so that a call never finds its input in the GPU's cache
 ROUNDS = 4  # in one replay, to outweigh the wait for it
+MAX_FLEX_HEADS = 65_535  # over the batch: FlexAttention's decoding kernel cannot be launched for more
 
 
 class Case(NamedTuple):
@@ -101,33 +102,29 @@ def variants(case: Case) -> dict[str, Callable[..., Tensor]]:
         return torch.compile(function, dynamic=False, fullgraph=True)
 
     library = getattr(library_attention, case.function)
-    return {
+    found = {
         "Triton": compiled(getattr(kernels, case.function)),
         "eager twin": getattr(twins, case.function),
         "compiled SDPA": compiled(partial(library, library_attention.sdpa)),
-        "compiled FlexAttention": compiled(partial(library, library_attention.flex)),
     }
+    if case.frames > 1 or case.shared or case.batch * case.places * case.heads <= MAX_FLEX_HEADS:
+        found["compiled FlexAttention"] = compiled(partial(library, library_attention.flex))
+    return found
 
 
 def compare(name: str, case: Case, bench: Bench) -> Iterator[Row]:
     inputs = [arguments(case, bench.device) for _ in range(INPUT_SETS)]
     passes = (False,) if case.frames == 1 else (False, True)
-    working, failures = [], []
-    for variant, function in variants(case).items():
-        try:
-            for backward in passes:
-                one_call(function, inputs[0], backward)()
-            working.append((variant, function))
-        except Exception as error:  # A library that cannot take a shape must not cost the other rows.
-            failures.append(error)
+    functions = variants(case)
+    for function in functions.values():
+        for backward in passes:
+            one_call(function, inputs[0], backward)()
     bench.wait_for_quiet()
     for backward in passes:
-        for variant, function in working:
+        for variant, function in functions.items():
             seconds = prepare(function, inputs, backward)(bench.settings.seconds / 20)
             figures = {"µs": seconds * 1e6, "useful GB/s": least_bytes(inputs[0], backward) / seconds / 1e9}
             yield Row(name + (", forward and backward" if backward else ""), variant, figures)
-    if failures:
-        raise ExceptionGroup("Some variants cannot run", failures)
 
 
 def twins_on_cpu(bench: Bench) -> Iterator[Row]:

@@ -27,7 +27,7 @@ def draw(results: Results, path: Path) -> None:
         panels[-1].bar_label(panels[-1].barh(list(leads), list(leads.values())), fmt=" %.1fx")
         panels[-1].axvline(1, color="black", linewidth=0.8)
         panels[-1].invert_yaxis()
-        panels[-1].set_title("Kernels against the faster of SDPA and Flex", loc="right")
+        panels[-1].set_title("Kernels against the best of SDPA, Flex and twin", loc="right")
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     with atomic(path) as partial:
@@ -35,11 +35,11 @@ def draw(results: Results, path: Path) -> None:
 
 
 def kernel_leads(rows: list[Row]) -> dict[str, float]:
-    """By case, how many times faster the kernel is than the best compiled library."""
+    """By case, how many times faster the kernel is than the best of its baselines."""
     ours = {row.case: row.figures["µs"] for row in rows if row.variant == "Triton"}
     leads: dict[str, float] = {}
     for case, variant, figures in rows:
-        if variant.startswith("compiled") and case in ours:
+        if variant != "Triton" and case in ours:
             leads[case] = min(leads.get(case, float("inf")), figures["µs"] / ours[case])
     return leads
 

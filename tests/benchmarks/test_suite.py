@@ -42,8 +42,8 @@ def test_the_library_baseline_computes_what_the_kernels_do(name):
     torch.testing.assert_close(baseline(*inputs), getattr(twins, case.function)(*inputs))
 
 
-def test_a_kernel_is_held_against_the_faster_library():
-    times = {"Triton": 10, "eager twin": 5, "compiled SDPA": 40, "compiled FlexAttention": 25}
+def test_a_kernel_is_held_against_its_fastest_baseline():
+    times = {"Triton": 10, "eager twin": 50, "compiled SDPA": 40, "compiled FlexAttention": 25}
     assert kernel_leads([Row("case", variant, {"µs": time}) for variant, time in times.items()]) == {"case": 2.5}
 
 

@@ -14,19 +14,14 @@ ROWS = 64  # of a tile: what one Hopper matrix instruction takes
 SPAN = 4  # groups that a program takes in turn where they share keys
 
 
-def _tile(steps: int, columns: int, span: int, backward: bool) -> tuple[int, int]:
-    """Rows and warps. The backward pass holds more tiles, and spills registers if a thread's share is too large."""
-    return ROWS, 4
-
-
-def _launch(q: Tensor, heads: int, window: int | None, span: int, backward: bool) -> tuple[tuple[int], dict[str, Any]]:
+def _launch(q: Tensor, heads: int, window: int | None, span: int) -> tuple[tuple[int], dict[str, Any]]:
     """The grid, and the constants that a kernel is compiled for."""
     batch, groups, length, width = q.shape
     steps, columns = triton.next_power_of_2(length), max(16, triton.next_power_of_2(width // heads))
-    rows, warps = _tile(steps, columns, span, backward)
     problem = {"LENGTH": length, "HEADS": heads, "SIZE": width // heads, "WINDOW": window}
-    tile = {"SPAN": span, "STEPS": steps, "ROWS": rows, "COLUMNS": columns, "num_warps": warps, "num_stages": 1}
-    return (batch * triton.cdiv(groups, span) * triton.cdiv(heads * steps, rows),), problem | tile
+    # Eight warps were slower on an H100. One stage, since the kernels prefetch by hand.
+    tile = {"SPAN": span, "STEPS": steps, "ROWS": ROWS, "COLUMNS": columns, "num_warps": 4, "num_stages": 1}
+    return (batch * triton.cdiv(groups, span) * triton.cdiv(heads * steps, ROWS),), problem | tile
 
 
 @torch.library.custom_op("scope::short_attention", mutates_args=())
@@ -45,7 +40,7 @@ def _forward(
     span: int,
 ) -> Tensor:
     out = torch.empty_like(q)
-    grid, options = _launch(q, heads, window, span, backward=False)
+    grid, options = _launch(q, heads, window, span)
     with torch.cuda.device_of(q):
         short_tiles.forward[grid](
             q, k, v, out, *strides(q, k, v, out),
@@ -80,7 +75,7 @@ def _backward(
 ) -> list[Tensor]:
     gradients = _empty_gradients(q, k, span)
     q_grad, k_grad, v_grad, weight_grads = gradients
-    grid, options = _launch(q, heads, window, span, backward=True)
+    grid, options = _launch(q, heads, window, span)
     with torch.cuda.device_of(q):
         short_tiles.backward[grid](
             q, k, v, grad, *strides(q, k, v, grad),
