@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import LogLocator, StrMethodFormatter
 
 from benchmarks.job import Row
 from benchmarks.results import Results
@@ -19,12 +19,12 @@ def draw(results: Results, path: Path) -> None:
     if not speeds and not leads:
         return
     count = bool(speeds) + bool(leads)
-    figure = Figure((6.4 * count, 4.2), layout="constrained")
+    figure = Figure((6.4 * count, 4.8), layout="constrained")
     panels = figure.subplots(1, count, squeeze=False)[0]
     if speeds:
         _throughput(panels[0], speeds, results.hardware)
     if leads:
-        panels[-1].bar_label(panels[-1].barh(list(leads), list(leads.values())), fmt=" %.1fx")
+        panels[-1].bar_label(panels[-1].barh(list(leads), list(leads.values())), fmt=" %.2fx")
         panels[-1].axvline(1, color="black", linewidth=0.8)
         panels[-1].invert_yaxis()
         panels[-1].set_title("Kernels against the best of SDPA, Flex and twin", loc="right")
@@ -49,12 +49,13 @@ def _throughput(panel: Axes, rows: list[Row], hardware: str) -> None:
     for case, variant, figures in rows:
         lines[f"{case}: {variant}"].append((figures["envs"], figures["steps/s"]))
     for label, points in lines.items():
-        panel.loglog(*zip(*sorted(points), strict=True), "o-" if len(points) > 1 else "D", markersize=4, label=label)
+        panel.loglog(*zip(*sorted(points), strict=True), "o-" if len(points) > 2 else "D", markersize=4, label=label)
     sizes = sorted({row.figures["envs"] for row in rows if row.case == "dream"})
     panel.set_xticks(sizes or panel.get_xticks())
     panel.tick_params(which="minor", bottom=False, labelbottom=False, labelleft=False)
+    panel.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     panel.set(xlabel="envs", ylabel="steps a second", title=hardware)
     panel.grid(alpha=0.3)
-    panel.legend(fontsize=8, frameon=False)
+    panel.legend(fontsize=8, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.15))
