@@ -18,6 +18,7 @@ from scope_env import EPISODE_STEPS
 
 # An engine is a process of its own, so threads play in parallel until Python's share of a step fills a core.
 MAX_THREADS = 4
+SPARE_ENGINES = 2  # for each thread; ViZDoom's engine dies now and then
 SCREENING_EPISODES = 6
 FINALISTS = 2
 
@@ -54,23 +55,34 @@ def play_in_game(player: Player, task: str, seeds: Sequence[int], labels: bool =
     """One episode a seed. The result does not depend on the number of cores. `labels` is for players that read them."""
     waiting, played = deque(enumerate(seeds)), Episodes([0.0] * len(seeds), [0] * len(seeds))
 
-    def work(own: Player) -> None:
-        with gymnasium.make("ScopeFPSReal-v0", EPISODE_STEPS, task=task, labels=labels) as env:
-            while True:
-                try:
-                    index, seed = waiting.popleft()
-                except IndexError:
-                    return
-                frame, info = env.reset(seed=seed)
-                own.reset(np.random.default_rng([seed, 1]))
-                done = False
-                while not done:
-                    if index == 0:
-                        played.frames.append(frame)
-                    frame, reward, terminated, truncated, info = env.step(own(frame, info))
-                    played.returns[index] += float(reward)
-                    played.lengths[index] += 1
-                    done = terminated or truncated
+    def play(env: gymnasium.Env, own: Player, index: int, seed: int) -> None:
+        frame, info = env.reset(seed=seed)
+        own.reset(np.random.default_rng([seed, 1]))
+        frames, score, done = [], 0.0, False
+        while not done:
+            frames.append(frame)
+            frame, reward, terminated, truncated, info = env.step(own(frame, info))
+            score, done = score + float(reward), terminated or truncated
+        played.returns[index], played.lengths[index] = score, len(frames)
+        if index == 0:
+            played.frames = frames
+
+    def work(own: Player, spare_engines: int = SPARE_ENGINES) -> None:
+        episode = None
+        try:
+            with gymnasium.make("ScopeFPSReal-v0", EPISODE_STEPS, task=task, labels=labels) as env:
+                while True:
+                    try:
+                        episode = waiting.popleft()
+                    except IndexError:
+                        return
+                    play(env, own, *episode)
+        except ChildProcessError:
+            if not spare_engines:
+                raise
+            # An episode depends on its seed alone, so playing it again changes no score.
+            waiting.extendleft([episode] if episode else [])
+            work(own, spare_engines - 1)
 
     players = [copy.deepcopy(player) for _ in range(min(len(seeds), os.cpu_count() or 1, MAX_THREADS))]
     torch_threads = torch.get_num_threads()

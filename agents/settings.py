@@ -43,7 +43,7 @@ class TrainSettings(DreamSettings):
     """Trains PPO inside a world model, then scores the agent in the dream and in the real game."""
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 180,000, or 5 minutes if that comes first."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 440,000, or 7.5 minutes if that comes first."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0
@@ -98,8 +98,8 @@ class TrainSettings(DreamSettings):
         envs = self.envs or (30 if self.real else 2048 if gpu else 64)
         return replace(
             self,
-            steps=self.steps or (10_000_000 if gpu else 180_000),
-            minutes=self.minutes or (None if gpu or self.steps else 5.0),
+            steps=self.steps or (10_000_000 if gpu else 440_000),
+            minutes=self.minutes or (None if gpu or self.steps else 7.5),
             dream_length=(0 if self.image else 32) if self.dream_length is None else self.dream_length,
             envs=envs,
             batch_size=self.batch_size or envs * self.rollout_steps // (8 if gpu else 4),

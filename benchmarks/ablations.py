@@ -1,4 +1,4 @@
-"""Short trainings that each change one thing in the bundled recipe: python benchmarks/ablations.py --help"""
+"""Short trainings that each change one thing in the bundled recipe: python -m benchmarks.ablations --help"""
 
 import json
 import multiprocessing
@@ -11,6 +11,7 @@ from typing import Any
 from scope_env import TASKS
 from world_model.cli import run
 from world_model.files import read_json, write_json
+from world_model.training.presets import PresetName
 
 # These train from nothing, by flow matching.
 INJECTIONS = ("module", "global", "both")
@@ -29,6 +30,7 @@ class AblationSettings:
     out: Path = Path("runs/ablations")
     cache: Path = Path("runs/ablations/cache")
     """Where the encoded store is kept."""
+    preset: PresetName = "bundled"
     flow_steps: int = 2500
     energy_steps: int = 800
     batch_size: int = 128
@@ -44,6 +46,7 @@ def measure(settings: AblationSettings, name: str) -> dict[str, Any]:
 
     folder, report = settings.out / name, settings.out / f"{name}-report"
     options: dict[str, Any] = {"batch_size": settings.batch_size, "previews": 0, "cache": settings.cache}
+    options |= {"preset": settings.preset}
     if name in INJECTIONS:
         options |= {"codec": settings.codec, "steps": settings.flow_steps, "one_pass_share": 0.0}
         options |= {"action_injection": name}
@@ -53,15 +56,15 @@ def measure(settings: AblationSettings, name: str) -> dict[str, Any]:
     if not (folder / "world").exists():
         train(TrainSettings((settings.data,), folder, **options))
     if not report.exists():
-        parts: dict[str, Any] = {"dreams": settings.dreams, "dino": None, "endurance": 0}
+        parts: dict[str, Any] = {"dreams": settings.dreams, "horizon": 16, "dino": None}
+        parts |= {"endurance": 0, "persistence": 0, "control_dreams": 0, "moments": 4 * settings.dreams}
         evaluate(EvaluateSettings(str(settings.data), str(folder), report, scenes=TASKS, **parts))
     figures = read_json(report / "report.json")
     by_horizon = figures["by_horizon"]
     return {
         **{f"{metric}_{step}": by_horizon[metric]["dream"][step] for metric in ("psnr", "iou") for step in ("1", "8")},
-        "controls_right": sum(bool(control["agrees"]) for control in figures["controls"].values()),
-        "persistence": figures.get("persistence"),
-        "reward": figures["reward"]["dream"],
+        "objects_16_over_real": by_horizon["object_count"]["dream"]["16"] / by_horizon["object_count"]["real"]["16"],
+        "reward_average_precision": figures["reward"]["dream"]["average_precision"],
     }
 
 

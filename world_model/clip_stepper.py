@@ -1,6 +1,7 @@
 """Steps a bidirectional world: each step samples a short clip that begins at the last frame."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import torch
@@ -58,12 +59,22 @@ class ClipStepper:
     ) -> Transition:
         """`step` with the caller's noise, (batch, *clip_shape). `on_step` is called after each denoising step."""
         latents = self.sampler.sample(noise, self.first_latent, actions, on_step)
-        frames = self.codec.decode(latents)[:, 1:]
+        frames = self._decode(latents)[:, 1:]
         # A codec that compresses time codes a clip's first frame unlike the later ones, so the last is coded anew.
         last = latents[:, :, -1:] if self.codec.frames_per_latent == 1 else self.codec.encode(frames[:, -1:])
         self.first_latent = last.to(torch.float32, copy=True)
         reward, death = torch.zeros(2, len(frames), device=frames.device)
         return Transition(frames, latents[:, :, 1:], reward, death)
+
+    def _decode(self, latents: Tensor) -> Tensor:
+        """On a 24 GB card, Wan's decoder has no room beside the release's blocks, so they wait in host memory."""
+        with suppress(torch.OutOfMemoryError):
+            return self.codec.decode(latents)
+        blocks = self.sampler.model.blocks.to("cpu")
+        try:
+            return self.codec.decode(latents)
+        finally:
+            blocks.to(latents.device)
 
 
 def bytes_per_row(world: "World", latent_frames: int) -> int:

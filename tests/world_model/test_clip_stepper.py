@@ -52,6 +52,22 @@ def test_a_step_goes_on_from_the_last_frame(world):
     torch.testing.assert_close(stepper.first_latent, world.start_from(frames).latents)
 
 
+def test_the_blocks_make_room_for_a_decoder_that_runs_out_of_memory(world, monkeypatch):
+    actions, decode, moves = ACTIONS[:1], world.codec.decode, []
+    expected = started(world, [0]).step(actions).frames
+
+    def decode_once_there_is_room(latents):
+        if len(moves) != 1:
+            raise torch.OutOfMemoryError
+        return decode(latents)
+
+    blocks = world.transformer.blocks
+    monkeypatch.setattr(blocks, "to", lambda device: moves.append(device) or blocks)
+    monkeypatch.setattr(world.codec, "decode", decode_once_there_is_room)
+    assert torch.equal(started(world, [0]).step(actions).frames, expected)
+    assert moves == ["cpu", world.device]
+
+
 def test_a_batch_that_cannot_fit_is_refused_with_one_that_can(world, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda device: 10**7)
     with pytest.raises(ValueError, match="A batch of 1000000 at 32x32") as refusal:
