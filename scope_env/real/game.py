@@ -1,5 +1,6 @@
 """The rules: how the pad drives the engine, what scores, and how an episode starts."""
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,11 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
 
 
+# Engines that start together in threads sometimes die. For one, a process that is forked while another engine's
+# launcher is being written holds that file open, and then it cannot be executed.
+_STARTING = threading.Lock()
+
+
 class Game:
     """One scene, played through the pad."""
 
@@ -59,12 +65,13 @@ class Game:
     def __init__(self, scene: str, frame_size: tuple[int, int], labels: bool) -> None:
         check_scene(scene)
         self.scene, self.frame_size, self.labels = scene, frame_size, labels
-        self._engine = Engine(scene, frame_size)
-        self._doom = self._engine.game
-        self._doom.set_available_buttons([getattr(vizdoom.Button, name) for name in BUTTONS])
         self._variables = [getattr(vizdoom.GameVariable, name) for name in VARIABLES]
-        self._doom.set_labels_buffer_enabled(labels)
-        self._doom.init()
+        with _STARTING:
+            self._engine = Engine(scene, frame_size)
+            self._doom = self._engine.game
+            self._doom.set_available_buttons([getattr(vizdoom.Button, name) for name in BUTTONS])
+            self._doom.set_labels_buffer_enabled(labels)
+            self._doom.init()
         self._aiming = self._opening = False
         self.over = True
 
