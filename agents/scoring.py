@@ -19,8 +19,6 @@ from scope_env import EPISODE_STEPS
 # An engine is a process of its own, so threads play in parallel until Python's share of a step fills a core.
 MAX_THREADS = 4
 SPARE_ENGINES = 2  # for each thread; ViZDoom's engine dies now and then
-SCREENING_EPISODES = 6
-FINALISTS = 2
 
 
 @dataclass
@@ -97,13 +95,6 @@ def play_in_game(player: Player, task: str, seeds: Sequence[int], labels: bool =
 
 
 def best_blind_play(task: str, seeds: Sequence[int]) -> tuple[str, Episodes]:
-    """The fixed input pattern that scores most. All play a few episodes, and the leaders play the rest."""
-    first, rest = seeds[:SCREENING_EPISODES], seeds[SCREENING_EPISODES:]
-    played = {name: play_in_game(pattern, task, first) for name, pattern in BLIND_PATTERNS.items()}
-    leaders = sorted(played, key=lambda name: -played[name].mean)[:FINALISTS]
-    for name in leaders if rest else ():
-        more = play_in_game(BLIND_PATTERNS[name], task, rest)
-        played[name].returns += more.returns
-        played[name].lengths += more.lengths
-    best = max(leaders, key=lambda name: played[name].mean)
-    return best, played[best]
+    """The fixed input pattern that scores most. All play every episode: a short trial often drops the best one."""
+    played = {name: play_in_game(pattern, task, seeds) for name, pattern in BLIND_PATTERNS.items()}
+    return max(played.items(), key=lambda entry: entry[1].mean)

@@ -93,7 +93,6 @@ def test_real_scores_do_not_depend_on_the_cores(policy, monkeypatch):
 
 def test_the_best_blind_pattern_plays_every_episode(monkeypatch):
     monkeypatch.setattr("agents.scoring.EPISODE_STEPS", 40)
-    monkeypatch.setattr("agents.scoring.SCREENING_EPISODES", 1)
     patterns = {"punch the air": Pattern(weapon="fist"), "sweep": Pattern(turn=0.4, turn_period=24)}
     monkeypatch.setattr("agents.scoring.BLIND_PATTERNS", patterns)
     name, played = best_blind_play(TASKS[0], [1, 2, 3])
