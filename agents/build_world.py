@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from agents.improve import ImproveSettings, improve
-from agents.recording import RecordSettings, record
+from agents.recording.jobs import RecordSettings, record
 from scope_env import TASKS
-from world_model.cli import run
-from world_model.files import atomic, read_json, remember_settings, write_json
+from world_model.runtime.cli import run
+from world_model.runtime.files import atomic, read_json, remember_settings, write_json
 from world_model.training.settings import TrainSettings
 
 

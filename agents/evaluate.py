@@ -1,11 +1,11 @@
 """Scores a trained policy in the dream and in the real game, or shows it in a window."""
 
 from agents.settings import EvaluateSettings
-from world_model.cli import run
+from world_model.runtime.cli import run
 
 
 def _evaluate(settings: EvaluateSettings) -> None:
-    from agents.evaluation import evaluate  # imported late, so that --help does not wait for torch
+    from agents.scoring.saved_policy import evaluate  # imported late, so that --help does not wait for torch
 
     evaluate(settings)
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agents import settings as ppo
-from agents.recording import RecordSettings, record
+from agents.recording.jobs import RecordSettings, record
 from scope_env import TASKS
-from world_model.cli import run
 from world_model.data import Store
-from world_model.files import remember_settings
+from world_model.runtime.cli import run
+from world_model.runtime.files import remember_settings
 from world_model.training.settings import TrainSettings
 
 AGENT_SHARE = 0.4  # of the clips that fine-tuning sees
@@ -90,8 +90,8 @@ def _weights(earlier: tuple[Path, ...], rounds: int) -> tuple[float, ...]:
 
 
 def _train_agent(settings: ImproveSettings, world: str, previous: Path | None, out: Path, seed: int) -> None:
-    from agents.run_folder import RESULT_FILE, SETTINGS_FILE
-    from agents.training import train
+    from agents.training.folder import RESULT_FILE, SETTINGS_FILE
+    from agents.training.run import train
 
     if not (out / RESULT_FILE).exists():
         train(

@@ -6,9 +6,9 @@ from collections import defaultdict
 from rich.console import Console
 from rich.table import Column, Table
 
-from agents.recording import RecordSettings, record
+from agents.recording.jobs import RecordSettings, record
 from scope_env.real.scenes import LEVELS
-from world_model.cli import run
+from world_model.runtime.cli import run
 
 
 def record_and_report(settings: RecordSettings) -> None:

@@ -1,11 +1,11 @@
 """Trains PPO inside a world model, then scores the agent in the real game."""
 
 from agents.settings import TrainSettings
-from world_model.cli import run
+from world_model.runtime.cli import run
 
 
 def _train(settings: TrainSettings) -> None:
-    from agents.training import train  # imported late, so that --help does not wait for torch
+    from agents.training.run import train  # imported late, so that --help does not wait for torch
 
     train(settings)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from scope_env import TASKS
-from world_model.cli import run
-from world_model.files import read_json, write_json
+from world_model.runtime.cli import run
+from world_model.runtime.files import read_json, write_json
 from world_model.training.presets import PresetName
 
 # These train from nothing, by flow matching.

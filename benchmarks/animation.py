@@ -12,8 +12,8 @@ from agents.players import ScriptedPlayer
 from scope_env import TASKS
 from scope_env.spaces import as_pad
 from world_model import World, load_world
-from world_model.cli import run
-from world_model.files import atomic
+from world_model.runtime.cli import run
+from world_model.runtime.files import atomic
 
 LEAD_IN, SCALE = 14, 2
 

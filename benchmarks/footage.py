@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from world_model.data.images import encode_jpeg
+from world_model.media.images import encode_jpeg
 from world_model.pad import BUTTON_COLUMNS, BUTTONS, CONTROLS, FIRE, LX, LY, RX
 
 FRAME_SIZE = (480, 832)

@@ -14,11 +14,11 @@ from rich.console import Console
 from rich.table import Table
 
 from agents.settings import TrainSettings as AgentSettings
-from world_model.cli import run
 from world_model.data import Store, is_held_out
 from world_model.data.prepare import PrepareSettings, prepare
 from world_model.evaluation.settings import EvaluateSettings
-from world_model.files import atomic, read_json, write_json
+from world_model.runtime.cli import run
+from world_model.runtime.files import atomic, read_json, write_json
 from world_model.training.presets import PresetName
 from world_model.training.settings import TrainSettings
 
@@ -51,7 +51,7 @@ class LayoutSettings:
 def run_layout(layout: Layout, settings: LayoutSettings) -> dict[str, Any]:
     from PIL import Image
 
-    from agents.training import train as train_agent
+    from agents.training.run import train as train_agent
     from benchmarks.footage import WRITERS, Camera
     from world_model.evaluation.evaluate import evaluate
     from world_model.training.train import train

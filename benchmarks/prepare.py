@@ -16,10 +16,10 @@ import av
 from rich.console import Console
 from rich.table import Table
 
-from world_model.cli import run
-from world_model.data.pool import map_unordered, usable_cores
 from world_model.data.prepare import PrepareSettings, prepare
-from world_model.files import write_json
+from world_model.runtime.cli import run
+from world_model.runtime.files import write_json
+from world_model.runtime.pool import map_unordered, usable_cores
 
 DISTINCT_CLIPS = 6
 FRAMES_PER_CLIP = 100

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from world_model.cli import run
-from world_model.clip_stepper import LATENTS_PER_STEP, bytes_per_row
-from world_model.devices import resolve_device
 from world_model.release.random import random_release
 from world_model.rollout import roll_out
+from world_model.runtime.cli import run
+from world_model.runtime.devices import resolve_device
+from world_model.stepping.clip import LATENTS_PER_STEP, bytes_per_row
 from world_model.world import World
 
 GIB = 2**30

@@ -17,11 +17,11 @@ import tyro
 
 from agents.settings import DreamSettings, TrainSettings
 from scope_env import TASKS
-from world_model.cli import run
-from world_model.files import check_version, read_json, write_json
+from world_model.runtime.cli import run
+from world_model.runtime.files import check_version, read_json, write_json
 
 if TYPE_CHECKING:
-    from agents.scoring import Episodes
+    from agents.scoring.game import Episodes
 
 FORMAT_VERSION = 1
 SNAPSHOT_SHARES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
@@ -51,8 +51,8 @@ class TransferSettings:
 
 
 def train_seeds(where: str, settings: TransferSettings) -> None:
-    from agents.run_folder import RESULT_FILE, SETTINGS_FILE
-    from agents.training import train
+    from agents.training.folder import RESULT_FILE, SETTINGS_FILE
+    from agents.training.run import train
 
     real = where == "real"
     steps = settings.real_steps if real else settings.dream_steps
@@ -81,8 +81,8 @@ def train_seeds(where: str, settings: TransferSettings) -> None:
 
 def score(settings: TransferSettings) -> None:
     from agents.players import RandomPlayer, ScriptedPlayer
-    from agents.run_folder import RESULT_FILE
-    from agents.scoring import best_blind_play, episode_seeds, play_in_game
+    from agents.scoring.game import best_blind_play, episode_seeds, play_in_game
+    from agents.training.folder import RESULT_FILE
 
     results, seeds = load_results(settings.results), episode_seeds(BASELINE_SEED, settings.episodes)
     for task in TASKS:
@@ -118,10 +118,10 @@ def load_results(path: Path) -> dict[str, Any]:
 
 
 def _score_run(folder: Path, seed: int, dreamed: bool, settings: TransferSettings) -> dict[str, Any]:
-    from agents.dreams import Dreams
-    from agents.policy import PolicyPlayer, load_policy
-    from agents.scoring import episode_seeds, play_in_game
-    from world_model.devices import resolve_device
+    from agents.policy.network import PolicyPlayer, load_policy
+    from agents.scoring.dream import Dreams
+    from agents.scoring.game import episode_seeds, play_in_game
+    from world_model.runtime.devices import resolve_device
 
     scored: dict[str, Any] = {"hardware": read_json(folder / "result.json")["hardware"], "curve": []}
     for path in [*sorted(folder.glob("snapshots/[0-9]*"), key=lambda path: int(path.stem)), folder]:
@@ -141,7 +141,7 @@ def _score_run(folder: Path, seed: int, dreamed: bool, settings: TransferSetting
 
 def _pin_world(folder: Path, settings: TransferSettings) -> dict[str, Any]:
     """Notes beside a run which weights it dreams in, and refuses to go on with others."""
-    from world_model.world import locate
+    from world_model.runtime.hub import locate
 
     source, note = locate(settings.world), folder.with_suffix(".world.json")
     world = {

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scope_env import TASKS
-from world_model.files import atomic
+from world_model.runtime.files import atomic
 
 RESAMPLES = 10_000
 BASELINES = {"random": "Random play", "blind": "Best blind pattern", "scripted": "Scripted player (reads labels)"}

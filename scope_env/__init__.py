@@ -7,8 +7,8 @@ EPISODE_STEPS = 525
 
 gymnasium.register(
     "ScopeFPS-v0",
-    entry_point="scope_env.single:DreamEnv",
-    vector_entry_point="scope_env.dream:DreamVectorEnv",
+    entry_point="scope_env.dream.single:DreamEnv",
+    vector_entry_point="scope_env.dream.batch:DreamVectorEnv",
     max_episode_steps=EPISODE_STEPS,
 )
 gymnasium.register(

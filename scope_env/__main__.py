@@ -2,8 +2,8 @@
 
 import sys
 
-from scope_env.play import PlaySettings, play
-from world_model.cli import run
+from scope_env.play.session import PlaySettings, play
+from world_model.runtime.cli import run
 
 
 def play_and_report(settings: PlaySettings) -> None:

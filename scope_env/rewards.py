@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from world_model.data.images import Picture, load_image
+from world_model.media.images import Picture, load_image
 
 CHOICES = {
     "goal": "up to 1 a step for seeing what the goal picture shows",

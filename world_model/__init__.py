@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from world_model.loading import load_world
     from world_model.model.transformer import ScopeTransformer
-    from world_model.world import World, load_world
+    from world_model.world import World
 
 __all__ = ["ScopeTransformer", "World", "load_world"]
 
-_HOMES = {"ScopeTransformer": "model.transformer", "World": "world", "load_world": "world"}
+_HOMES = {"ScopeTransformer": "model.transformer", "World": "world", "load_world": "loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import tyro
 
-from world_model.cli import keep_freed_memory, one_line_errors
 from world_model.data.prepare import PrepareSettings
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.generate import GenerateSettings
+from world_model.runtime.cli import keep_freed_memory, one_line_errors
 from world_model.training.settings import TrainSettings
 
 # Named and not imported, so that --help does not wait for PyTorch.

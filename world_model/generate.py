@@ -83,8 +83,8 @@ def generate(settings: GenerateSettings) -> list[Path]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from world_model.data.images import load_image
-    from world_model.data.tables import read_action_table
+    from world_model.data.sources.tables import read_action_table
+    from world_model.media.images import load_image
 
     table = read_action_table(settings.action_path)
     for picture in videos:
@@ -143,9 +143,9 @@ def _plan(settings: GenerateSettings) -> dict[Path, Path]:
 
 def _load(settings: GenerateSettings) -> tuple["World", tuple[int, int], str | None]:
     """The world as the settings change it, the size that was asked for, and the prompt to use."""
+    from world_model.loading import load_world
     from world_model.release.fp8 import quantize_to_fp8
     from world_model.rollout import reconfigured
-    from world_model.world import load_world
 
     world, prompt = load_world(settings.model_dir, settings.device), settings.prompt
     size = settings.height or world.config.frame_size[0], settings.width or world.config.frame_size[1]
@@ -172,9 +172,9 @@ def _animate(
     import torch
     from PIL import Image
 
-    from world_model.data.images import load_image
-    from world_model.data.video import video_writer
-    from world_model.overlay import draw_pad
+    from world_model.media.animation import video_writer
+    from world_model.media.images import load_image
+    from world_model.media.overlay import draw_pad
     from world_model.rollout import roll_out
 
     height, width = world.config.frame_size

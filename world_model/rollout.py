@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from world_model.clip_stepper import ClipStepper
 from world_model.model.transformer import PATCH
-from world_model.sampling import shifted_sigmas
-from world_model.stepping import Stepper
+from world_model.stepping.clip import ClipStepper
+from world_model.stepping.interface import Stepper
+from world_model.stepping.sampling import shifted_sigmas
 from world_model.world import World
 
 

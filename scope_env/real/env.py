@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 
 from scope_env import TASKS, spaces
+from scope_env.play.window import Window
 from scope_env.real.game import FPS, FRAME_SIZE, Game, draw_seed
-from scope_env.window import Window
 
 
 class RealEnv(gymnasium.Env[np.ndarray, Any]):

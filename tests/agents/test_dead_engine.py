@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from agents.players import RandomPlayer
-from agents.scoring import play_in_game
+from agents.scoring.game import play_in_game
 from scope_env.real.env import RealEnv
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import scope_env  # noqa: F401
-from agents.exploring import BLIND_SHARE, BlinkingPlayer, NoisyPlayer, StickyPlayer
 from agents.players import BLIND_PATTERNS, Pattern, RandomPlayer, ScriptedPlayer
+from agents.recording.exploring import BLIND_SHARE, BlinkingPlayer, NoisyPlayer, StickyPlayer
 from world_model.pad import BUTTONS, FIRE, RELOAD, RX, STICKS
 
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from agents.dreams import Dreams
 from agents.players import Pattern
-from agents.policy import PadPolicy, PolicyPlayer, load_policy, save_policy
-from agents.scoring import best_blind_play, play_in_game
+from agents.policy.network import PadPolicy, PolicyPlayer, load_policy, save_policy
+from agents.scoring.dream import Dreams
+from agents.scoring.game import best_blind_play, play_in_game
 from agents.settings import DreamSettings
 from agents.view import VIEW_SPACE, AgentView
 from scope_env import TASKS, spaces
@@ -82,7 +82,7 @@ def test_a_policy_file_round_trips_and_bad_ones_are_named(policy, tmp_path):
 
 
 def test_real_scores_do_not_depend_on_the_cores(policy, monkeypatch):
-    monkeypatch.setattr("agents.scoring.EPISODE_STEPS", 60)
+    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 60)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     together = play_in_game(PolicyPlayer(policy), TASKS[0], [1, 2, 3])
     monkeypatch.setattr("os.cpu_count", lambda: 1)
@@ -92,15 +92,15 @@ def test_real_scores_do_not_depend_on_the_cores(policy, monkeypatch):
 
 
 def test_the_best_blind_pattern_plays_every_episode(monkeypatch):
-    monkeypatch.setattr("agents.scoring.EPISODE_STEPS", 40)
+    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 40)
     patterns = {"punch the air": Pattern(weapon="fist"), "sweep": Pattern(turn=0.4, turn_period=24)}
-    monkeypatch.setattr("agents.scoring.BLIND_PATTERNS", patterns)
+    monkeypatch.setattr("agents.scoring.game.BLIND_PATTERNS", patterns)
     name, played = best_blind_play(TASKS[0], [1, 2, 3])
     assert name == "sweep" and played.returns == play_in_game(patterns[name], TASKS[0], [1, 2, 3]).returns
 
 
 def test_dream_episodes_are_counted_once_however_small_the_batch(tiny_world, tmp_path, monkeypatch):
-    monkeypatch.setattr("agents.dreams.EPISODE_STEPS", 6)
+    monkeypatch.setattr("agents.scoring.dream.EPISODE_STEPS", 6)
     (tmp_path / "pay.py").write_text("def one(before, actions, after):\n    return 1 + 0 * actions[:, 0]\n")
     settings = DreamSettings("all", str(tiny_world), reward=f"{tmp_path / 'pay.py'}:one")
     played = Dreams(settings, torch.device("cpu"), max_rows=7).play(None, episodes=5, seed=0)

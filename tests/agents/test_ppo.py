@@ -7,9 +7,9 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
 
-from agents.distribution import PadDistribution
-from agents.policy import PadPolicy
-from agents.ppo import DevicePPO
+from agents.policy.distribution import PadDistribution
+from agents.policy.network import PadPolicy
+from agents.ppo.algorithm import DevicePPO
 from agents.vec_env import SB3VecEnv
 from agents.view import AgentView
 from scope_env import spaces
@@ -53,7 +53,7 @@ def make_model(algorithm, device="cpu", **options):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_rollouts_and_updates_equal_stock_sb3(device, monkeypatch):
-    for module in ("agents.policy", "world_model.devices", "world_model.training.optimizers"):
+    for module in ("agents.policy.network", "world_model.runtime.devices", "world_model.runtime.optimizers"):
         monkeypatch.setattr(f"{module}.compute_dtype", lambda device: torch.float32)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     # Both get the same minibatches. SB3 counts a rollout env by env, and DevicePPO step by step.

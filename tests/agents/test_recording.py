@@ -9,10 +9,10 @@ from filelock import FileLock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents import recording
-from agents.episodes import Job, Recorder, play_episode
 from agents.players import Pattern
-from agents.recording import RecordSettings, frames_by_scene, record
+from agents.recording import jobs as recording
+from agents.recording.jobs import RecordSettings, frames_by_scene, record
+from agents.recording.worker import Job, Recorder, play_episode
 from scope_env import TASKS
 from world_model.data import Store, is_held_out
 

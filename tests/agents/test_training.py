@@ -15,12 +15,12 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from agents.evaluation import evaluate
-from agents.monitor import Monitor
 from agents.players import BLIND_PATTERNS
-from agents.policy import load_policy
+from agents.policy.network import load_policy
+from agents.scoring.saved_policy import evaluate
 from agents.settings import EvaluateSettings, TrainSettings
-from agents.training import train
+from agents.training.monitor import Monitor
+from agents.training.run import train
 from scope_env import TASKS
 
 ROLLOUT = 3 * 16
@@ -28,14 +28,14 @@ ROLLOUT = 3 * 16
 
 @pytest.fixture(autouse=True)
 def short_episodes(monkeypatch):
-    monkeypatch.setattr("agents.dreams.EPISODE_STEPS", 12)
-    monkeypatch.setattr("agents.scoring.EPISODE_STEPS", 30)
-    monkeypatch.setattr("agents.scoring.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
+    monkeypatch.setattr("agents.scoring.dream.EPISODE_STEPS", 12)
+    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 30)
+    monkeypatch.setattr("agents.scoring.game.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
 
 
 @pytest.fixture
 def without_game(monkeypatch):
-    monkeypatch.setattr("agents.scoring.find_spec", lambda name: None)
+    monkeypatch.setattr("agents.scoring.game.find_spec", lambda name: None)
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_a_stopped_run_resumes(quick, monkeypatch, stop):
     monitors = []
     with monkeypatch.context() as patch, pytest.raises(OSError if stop == "crash" else KeyboardInterrupt):
         patch.setattr(Monitor, "_on_step", stopping)
-        patch.setattr("agents.monitor.CHECKPOINT_SECONDS", 0 if stop == "crash" else 1000)
+        patch.setattr("agents.training.monitor.CHECKPOINT_SECONDS", 0 if stop == "crash" else 1000)
         train(replace(quick, steps=4 * ROLLOUT, seed=5))
     assert load_policy(quick.out)[1]["steps"] == 2 * ROLLOUT
 
@@ -169,8 +169,8 @@ def test_a_reward_function_runs_only_where_the_user_names_it(quick, unrewarded, 
 def test_watching_shows_the_policy_in_the_window(quick, tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     shown = []
-    monkeypatch.setattr("scope_env.window.Window.show", lambda self, picture: shown.append(picture.sum()))
-    monkeypatch.setattr("agents.evaluation.EPISODE_STEPS", 5)
+    monkeypatch.setattr("scope_env.play.window.Window.show", lambda self, picture: shown.append(picture.sum()))
+    monkeypatch.setattr("agents.scoring.saved_policy.EPISODE_STEPS", 5)
     train(quick)
     evaluate(EvaluateSettings(quick.out, watch=True, episodes=1, device="cpu"))
     assert len(set(shown)) > 1

@@ -5,10 +5,10 @@ import time
 import pytest
 import torch
 
-from benchmarks.job import Row
-from benchmarks.results import Results
-from benchmarks.runner import Task, run_tasks
-from benchmarks.settings import Settings
+from benchmarks.harness.job import Row
+from benchmarks.harness.results import Results
+from benchmarks.harness.runner import Task, run_tasks
+from benchmarks.harness.settings import Settings
 
 CPU = torch.device("cpu")
 

@@ -5,11 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
-from benchmarks import env, kernels, library_attention, memory, ppo, release, timing
-from benchmarks.job import Bench, Row
-from benchmarks.plot import draw, kernel_leads
-from benchmarks.results import Results
-from benchmarks.settings import Settings
+from benchmarks.harness import timing
+from benchmarks.harness.job import Bench, Row
+from benchmarks.harness.plot import draw, kernel_leads
+from benchmarks.harness.results import Results
+from benchmarks.harness.settings import Settings
+from benchmarks.sections import env, kernels, library_attention, memory, ppo, release
 from world_model.kernels import twins
 
 CPU = torch.device("cpu")

@@ -3,9 +3,9 @@ import numpy as np
 import pygame
 import pytest
 
-from scope_env import play as playing
-from scope_env.controls import Controls
-from scope_env.play import PlaySettings, play
+from scope_env.play import session as playing
+from scope_env.play.controls import Controls
+from scope_env.play.session import PlaySettings, play
 from world_model.pad import AIM, FIRE, JUMP, LX, LY, RX, RY
 
 

@@ -8,9 +8,10 @@ import torch
 
 import scope_env  # noqa: F401
 from tests.tiny_release import write_picture, write_release
-from world_model import load_world, memory
+from world_model import load_world
 from world_model.rollout import reconfigured
-from world_model.sampling import NEGATIVE_PROMPT
+from world_model.runtime import memory
+from world_model.stepping.sampling import NEGATIVE_PROMPT
 
 PICTURES = torch.randint(256, (2, 1, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 ACTIONS = torch.eye(10)[:2, None].expand(2, 16, 10)

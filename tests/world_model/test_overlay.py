@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from world_model.overlay import ACTIVE, draw_pad
+from world_model.media.overlay import ACTIVE, draw_pad
 
 FRAME = np.full((240, 416, 3), 90, np.uint8)
 

@@ -1,6 +1,6 @@
 import torch
 
-from world_model import randomness
+from world_model.runtime import randomness
 
 
 def test_normal_draws_are_standard_and_unrelated_between_neighbouring_keys():

@@ -8,7 +8,7 @@ from tests.tiny_release import GOLDEN
 from world_model import ScopeTransformer
 from world_model.pad import CONTROLS
 from world_model.release.random import random_transformer
-from world_model.sampling import ClipSampler, shifted_sigmas
+from world_model.stepping.sampling import ClipSampler, shifted_sigmas
 
 CASES = load_file(GOLDEN / "tiny-cases.safetensors")
 NOISE, FIRST = CASES["sample.noise"], CASES["sample.first_latent"]

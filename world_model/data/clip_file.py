@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from world_model.data.clip import Clip
-from world_model.data.images import decode_jpeg, encode_jpeg
+from world_model.media.images import decode_jpeg, encode_jpeg
 
 # Eight 64x64 frames: a random run of 32 then unpacks a fifth more than it needs, in five reads.
 CHUNK_BYTES = 100_000

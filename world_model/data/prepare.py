@@ -10,13 +10,13 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from world_model.data.pool import map_unordered, usable_cores
 from world_model.data.recording import Damaged, Recording
 from world_model.data.resampling import make_clips
-from world_model.data.sources import find_recordings, locate
+from world_model.data.sources.finding import find_recordings, locate
 from world_model.data.store import Store, StoreWriter, stored_names
 from world_model.data.summary import Summary, summarise
-from world_model.files import read_json, write_json
+from world_model.runtime.files import read_json, write_json
+from world_model.runtime.pool import map_unordered, usable_cores
 
 ORIGIN, LOCK = "prepared.json", ".lock"
 SIDES, MAX_FPS = range(8, 4097), 240

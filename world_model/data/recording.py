@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from world_model.data.tables import ActionTable
+from world_model.data.sources.tables import ActionTable
 
 Size = tuple[int, int]
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from world_model.data.clip import Clip
-from world_model.data.images import shrink
 from world_model.data.recording import Damaged, Footage, Recording, Size
+from world_model.media.images import shrink
 from world_model.pad import BUTTONS
 
 MAX_CLIP_BYTES = 2**30

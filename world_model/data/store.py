@@ -19,7 +19,7 @@ import numpy as np
 
 from world_model.data.clip import Clip, ClipInfo
 from world_model.data.clip_file import pack_clip, unpack_arrays
-from world_model.files import check_version
+from world_model.runtime.files import check_version
 
 FORMAT_VERSION = 1
 INDEX = "index.jsonl"

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from world_model import randomness
 from world_model.evaluation.reel import Reel
 from world_model.evaluation.settings import EvaluateSettings
-from world_model.graphs import graphed
+from world_model.runtime import randomness
+from world_model.runtime.graphs import graphed
 from world_model.world import World
 
 BATCH_PIXELS = {"cpu": 64 * 64 * 64, "cuda": 1024 * 64 * 64}

@@ -16,8 +16,9 @@ from world_model.evaluation.dreamer import Dreamer
 from world_model.evaluation.reel import load_reel
 from world_model.evaluation.report import write_report
 from world_model.evaluation.settings import BENCHMARK_DINO, EvaluateSettings
-from world_model.files import atomic, write_json
-from world_model.world import World, load_world
+from world_model.loading import load_world
+from world_model.runtime.files import atomic, write_json
+from world_model.world import World
 
 FORMAT_VERSION = 1
 PERSISTENCE_DREAMS = 64

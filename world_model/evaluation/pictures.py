@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from world_model.data.video import write_gif
+from world_model.media.animation import write_gif
 
 TILE_HEIGHT, GAP, LABEL_WIDTH, HEADING_HEIGHT = 128, 2, 52, 18
 SHOWN_DREAMS, SHOWN_FRAMES, ENDURING_DREAMS = 6, 10, 3

@@ -7,7 +7,7 @@ import numpy as np
 from world_model.data import Clip
 from world_model.data.recording import Recording
 from world_model.data.resampling import make_clips
-from world_model.data.sources import find_recordings
+from world_model.data.sources.finding import find_recordings
 
 MAX_FRAMES, MAX_BYTES = 40_000, 2**31
 

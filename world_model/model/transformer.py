@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from world_model import kernels
-from world_model.graphs import fused
 from world_model.model import positions
 from world_model.model.action_module import ActionCache, ActionModule, ActionWindows, zeroed
 from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
 from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.runtime.graphs import fused
 
 PATCH = 2
 

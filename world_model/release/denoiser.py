@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from world_model.files import read_json
 from world_model.model.transformer import ScopeTransformer
 from world_model.release.weights import adopt
-from world_model.tensor_files import Shapes, read_shapes, read_tensors, require_shapes
-from world_model.world import locate
+from world_model.runtime.files import read_json
+from world_model.runtime.hub import locate
+from world_model.runtime.tensor_files import Shapes, read_shapes, read_tensors, require_shapes
 
 SHARD = re.compile(r"model-\d{5}-of-(\d{5})\.safetensors")
 SINGLE_FILE = "SCOPE.safetensors"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import torch
 
-from world_model.devices import compute_dtype
 from world_model.release.denoiser import denoiser_files, load_transformer
 from world_model.release.vae import VAE_FILE, read_release_vae
-from world_model.sampling import shifted_sigmas
+from world_model.runtime.devices import compute_dtype
+from world_model.stepping.sampling import shifted_sigmas
 from world_model.world import World, WorldConfig
 
 

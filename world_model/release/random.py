@@ -8,7 +8,7 @@ from torch import nn
 from world_model.model.transformer import ScopeTransformer
 from world_model.release.folder import official_config
 from world_model.release.vae import wan22_codec
-from world_model.sampling import NEGATIVE_PROMPT
+from world_model.stepping.sampling import NEGATIVE_PROMPT
 from world_model.world import World
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from accelerate import cpu_offload
 from torch import Tensor, nn
 
-from world_model.devices import compute_dtype
-from world_model.memory import free_bytes
 from world_model.release.folder import is_release
 from world_model.release.weights import adopt, read_pth, shape_of
-from world_model.world import locate
+from world_model.runtime.devices import compute_dtype
+from world_model.runtime.hub import locate
+from world_model.runtime.memory import free_bytes
 
 ENCODER_FILE = "models_t5_umt5-xxl-enc-bf16.pth"
 TOKENIZER_FOLDER = "google/umt5-xxl"

@@ -5,13 +5,13 @@ from pathlib import Path
 import torch
 from diffusers import AutoencoderKLWan
 
-from world_model.files import read_json
 from world_model.model.action_module import ActionModule
 from world_model.model.transformer import PATCH, ScopeTransformer
 from world_model.release.folder import official_config
 from world_model.release.vae import WanCodec
 from world_model.release.weights import adopt, rename
-from world_model.tensor_files import read_tensors
+from world_model.runtime.files import read_json
+from world_model.runtime.tensor_files import read_tensors
 from world_model.world import World
 
 RENAMES = (

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from world_model.tensor_files import require_shapes
+from world_model.runtime.tensor_files import require_shapes
 
 Renames = Iterable[tuple[str, str]]
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 
-from world_model.files import atomic, check_version, read_json, write_json
-from world_model.tensor_files import read_shapes, read_tensors, require_shapes, write_tensors
+from world_model.runtime.files import atomic, check_version, read_json, write_json
+from world_model.runtime.tensor_files import read_shapes, read_tensors, require_shapes, write_tensors
 from world_model.training.parallel import Ranks, gather_weights
 
 FORMAT_VERSION = 1

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from world_model.cli import deferred_interrupt
-from world_model.devices import mixed_precision
-from world_model.graphs import WARM_UP_CALLS, graphed
+from world_model.runtime.cli import deferred_interrupt
+from world_model.runtime.devices import mixed_precision
+from world_model.runtime.graphs import WARM_UP_CALLS, graphed
 from world_model.training.checkpoints import load_checkpoint, save_checkpoint
 from world_model.training.monitor import Monitor
 from world_model.training.parallel import Ranks, accumulating

@@ -12,21 +12,21 @@ from pathlib import Path
 
 import torch
 
-from world_model.devices import resolve_device
-from world_model.files import atomic, remember_settings
+from world_model.loading import load_codec
 from world_model.model.codec import FrameCodec
 from world_model.model.transformer import PATCH
-from world_model.training.codec_stage import codec_stages
-from world_model.training.footage import Footage
-from world_model.training.frame_pool import FramePool
+from world_model.runtime.devices import resolve_device
+from world_model.runtime.files import atomic, remember_settings
+from world_model.training.batches.footage import Footage
+from world_model.training.batches.frame_pool import FramePool
 from world_model.training.loop import optimise
 from world_model.training.monitor import Monitor
-from world_model.training.origin import borrow_codec, open_base
 from world_model.training.parallel import Ranks, join_ranks
 from world_model.training.settings import FREE_ON_RESUME, TrainSettings
-from world_model.training.start_selection import task_of
-from world_model.training.world_stage import WorldTraining
-from world_model.world import load_codec
+from world_model.training.stages.codec import codec_stages
+from world_model.training.stages.origin import borrow_codec, open_base
+from world_model.training.stages.start_selection import task_of
+from world_model.training.stages.transformer import WorldTraining
 
 CODEC_TIME_SHARE = 0.2
 

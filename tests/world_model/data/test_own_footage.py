@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from world_model.data import Clip, StoreWriter, read_clips
 from world_model.data.recording import Footage, Recording
 from world_model.data.resampling import make_clips
-from world_model.data.sources import find_recordings
-from world_model.data.tables import ActionTable
+from world_model.data.sources.finding import find_recordings
+from world_model.data.sources.tables import ActionTable
 
 
 def is_red(pixel):

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from world_model.data.images import load_image
-from world_model.data.video import log_animation, write_gif, write_video
+from world_model.media.animation import log_animation, write_gif, write_video
+from world_model.media.images import load_image
 
 GREY = np.random.default_rng(0).integers(0, 256, (12, 16), np.uint8)
 RGB = np.dstack([GREY] * 3)

@@ -44,7 +44,9 @@ def test_footage_is_resized_retimed_and_summarised(settings, make, tmp_path, cap
 
 def test_a_killed_run_leaves_no_worker_and_resumes(settings):
     copy_run(settings.source, 60)
-    code = "import sys, world_model.cli as c, world_model.data.prepare as p; c.run(p.prepare, p.PrepareSettings)"
+    code = (
+        "import sys, world_model.runtime.cli as c, world_model.data.prepare as p; c.run(p.prepare, p.PrepareSettings)"
+    )
     options = ["--source", settings.source, "--out", settings.out, "--height=16", "--width=16", "--fps=10"]
     process = psutil.Popen([sys.executable, "-c", code, *options], stdout=subprocess.DEVNULL)
     while len(stored_names(settings.out)) < 3 and process.poll() is None:

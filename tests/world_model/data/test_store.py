@@ -154,7 +154,7 @@ def test_held_out_follows_the_split_or_else_the_name():
 
 
 def test_the_package_does_not_import_torch():
-    code = "import sys, world_model.data, world_model.data.video; sys.exit('torch' in sys.modules)"
+    code = "import sys, world_model.data, world_model.media.animation; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from world_model.data.tables import parse_action_table, read_action_table
+from world_model.data.sources.tables import parse_action_table, read_action_table
 from world_model.pad import BUTTON_COLUMNS, CONTROLS
 
 ACTIONS = np.array([[0.5, -1, 0.125, 0, 1, 0, 0, 0, 1, 0], [-0.25, 0, 1, -0.75, 0, 1, 1, 1, 0, 1]], np.float32)

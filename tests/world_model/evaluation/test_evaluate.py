@@ -14,7 +14,7 @@ from world_model.data import Clip, StoreWriter
 from world_model.evaluation.evaluate import evaluate
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.pad import CONTROLS, FIRE, JUMP, RX, RY
-from world_model.stepping import Start, Transition
+from world_model.stepping.interface import Start, Transition
 from world_model.world import WorldConfig
 
 SIDE, SPEED, LENGTH = 32, 2, 40

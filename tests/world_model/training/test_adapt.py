@@ -5,7 +5,7 @@ import torch
 
 from tests.tiny_release import GOLDEN, tiny_vae, write_wan
 from world_model import ScopeTransformer
-from world_model.training.adapt import choose_trained, extended, load_base, merge_lora
+from world_model.training.stages.adapt import choose_trained, extended, load_base, merge_lora
 
 
 def clip(frames=3, rows=9):

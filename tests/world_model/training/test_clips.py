@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 from world_model.data import Clip, Store, StoreWriter
-from world_model.training.clips import ClipSampler
-from world_model.training.energy import energy_losses
-from world_model.training.latent_cache import LatentCache
+from world_model.training.batches.clips import ClipSampler
+from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.parallel import Ranks
+from world_model.training.stages.energy import energy_losses
 
 MODEL = SimpleNamespace(causal_window=8, past_latents=2, action_window=4)
 LENGTHS = (1, 3, 9, 30)

@@ -11,12 +11,12 @@ from tests.tiny_release import write_captioned_store, write_release, write_wan
 from world_model import load_world
 from world_model.release import text
 from world_model.rollout import reconfigured
-from world_model.training import captions
-from world_model.training.adapt import load_base
-from world_model.training.origin import open_base
+from world_model.training.batches import captions
 from world_model.training.parallel import Ranks
 from world_model.training.presets import preset_of_width
 from world_model.training.settings import TrainSettings
+from world_model.training.stages.adapt import load_base
+from world_model.training.stages.origin import open_base
 from world_model.training.train import train
 
 pytest.importorskip("ftfy")

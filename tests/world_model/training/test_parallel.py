@@ -44,7 +44,7 @@ def run(folder, case, name, until=None, accumulate=1):
 
     with (
         patch("torch.cpu._is_avx512_bf16_supported", lambda: False),
-        patch("world_model.training.world_stage.real_beside_dream", lambda *_: None),
+        patch("world_model.training.stages.transformer.real_beside_dream", lambda *_: None),
         patch.object(loop, "save_checkpoint", save_or_die),
         suppress(Killed),
     ):

@@ -1,6 +1,8 @@
+import shutil
 import signal
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +127,15 @@ def test_mistakes_end_with_their_cause_and_leave_nothing(footage, tmp_path, caps
 
 def test_the_first_task_is_the_one_asked_for(tiny_world):
     assert load_world(tiny_world).tasks[0] == TASKS[0]
+
+
+def test_a_checkpoint_of_format_version_1_resumes(tmp_path, monkeypatch):
+    """It stopped after two of four steps. All but 16 values of each matrix are zeroed, so that it packs small."""
+    shutil.unpack_archive(Path(__file__).parent / "checkpoint-v1.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    taken, update = [], Updater.__call__
+    monkeypatch.setattr(Updater, "__call__", lambda self, step, *args: taken.append(step) or update(self, step, *args))
+    sizes = {"steps": 4, "codec_steps": 2, "batch_size": 2, "previews": 0, "device": "cpu"}
+    world = load_world(train(TrainSettings((Path("store"),), Path("run"), preset="tiny", **sizes)))
+    assert taken == [2, 3] and world.card["training"][-1]["steps"] == 4
+    assert world.transformer.position_embedding.flatten()[16:].abs().max() < 0.1, "these are the sample's weights"

@@ -1,0 +1,5 @@
+"""The agent's network, its file, and the player that runs it."""
+
+from agents.policy.network import PadPolicy, PolicyPlayer
+
+__all__ = ["PadPolicy", "PolicyPlayer"]

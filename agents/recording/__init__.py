@@ -1,0 +1,5 @@
+"""Recording a game into a store."""
+
+from agents.recording.jobs import RecordSettings, record
+
+__all__ = ["RecordSettings", "record"]

@@ -1,0 +1,1 @@
+"""`ScopeFPS-v0`: a world behind Gymnasium's interfaces."""

@@ -1,0 +1,75 @@
+"""A batch of dreamed episodes, on tensors: stepping, dying, running out of time and starting again."""
+
+from typing import NamedTuple
+
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from scope_env.dream.starts import StartPool
+from world_model.runtime import randomness
+from world_model.runtime.graphs import graphed
+from world_model.stepping.interface import Stepper, where_rows
+from world_model.world import World
+
+# Labels of the random streams that an episode's key gives rise to. Death takes the step's number, from 1.
+NEXT_EPISODE, START, NOISE = 0, -2, -3
+
+
+class Step(NamedTuple):
+    frames: Tensor  # after any restart
+    final_frames: Tensor | None  # before it, in SAME_STEP mode
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    restarted: Tensor
+
+
+class Episodes:
+    """Each row has its own random stream, so it plays alike whatever its neighbours do.
+
+    State changes only in place and by mask. On a GPU, a whole step with its restarts is therefore one CUDA graph.
+    """
+
+    def __init__(
+        self, world: World, stepper: Stepper, pool: StartPool | None, rows: int, limit: int | None, mode: AutoresetMode
+    ) -> None:
+        self.stepper, self.pool, self.mode, self.device = stepper, pool, mode, world.device
+        self.limit = torch.iinfo(torch.int64).max if limit is None else limit
+        self.keys = torch.zeros(rows, dtype=torch.int64, device=self.device)
+        self.steps = torch.zeros_like(self.keys)
+        self.ended = torch.zeros(rows, dtype=torch.bool, device=self.device)
+        self.frames = torch.zeros(rows, *world.config.frame_size, 3, dtype=torch.uint8, device=self.device)
+        self.step = graphed(self._step, self.device) if stepper.capturable and pool is not None else self._step
+
+    def seed(self, rows: Tensor, seeds: Tensor) -> None:
+        self.keys.copy_(where_rows(rows, seeds, self.keys))
+
+    def restart(self, rows: Tensor, pool: StartPool) -> None:
+        self.keys.copy_(where_rows(rows, randomness.derive(self.keys, NEXT_EPISODE), self.keys))
+        start = pool.draw(randomness.derive(self.keys, START))
+        self.stepper.reset(rows, start, randomness.derive(self.keys, NOISE))
+        self.frames.copy_(where_rows(rows, start.frames, self.frames))
+        self.steps.masked_fill_(rows, 0)
+        self.ended.masked_fill_(rows, False)
+
+    @torch.no_grad()
+    def _step(self, pad: Tensor) -> Step:
+        assert self.pool is not None
+        transition = self.stepper.step(pad[:, None].expand(-1, self.stepper.frames_per_step, -1))
+        final_frames = transition.frames[:, -1]
+        self.frames.copy_(final_frames)
+        self.steps.add_(1)
+        # In NEXT_STEP mode, a row that has just ended spends this step on its restart.
+        playing = ~self.ended
+        terminated = playing & (randomness.uniform(randomness.derive(self.keys, self.steps)) < transition.death)
+        truncated = playing & (self.steps >= self.limit)
+        same_step = self.mode is AutoresetMode.SAME_STEP
+        restarted = terminated | truncated if same_step else ~playing
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self.ended.copy_(terminated | truncated)
+        # Asking whether any row restarts is free on the CPU, and would stall a GPU.
+        if self.mode is not AutoresetMode.DISABLED and (self.device.type != "cpu" or restarted.any()):
+            self.restart(restarted, self.pool)
+        reward = transition.reward * playing
+        return Step(self.frames.clone(), final_frames if same_step else None, reward, terminated, truncated, restarted)

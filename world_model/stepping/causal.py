@@ -1,0 +1,119 @@
+"""Steps a causal world: one latent frame a step, on a ring cache."""
+
+import math
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from world_model.model.transformer import PATCH, Prediction
+from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.runtime import randomness
+from world_model.runtime.graphs import fused
+from world_model.runtime.memory import require_room
+from world_model.stepping.interface import Start, Transition, where_rows
+
+if TYPE_CHECKING:
+    from world_model.world import World
+
+
+def by_channel(latents: Tensor) -> Tensor:
+    """The `past` of one frame: (batch, channels, context, h, w) -> (batch, context * channels, 1, h, w)."""
+    return latents.transpose(1, 2).flatten(1, 2)[:, :, None]
+
+
+class CausalStepper:
+    """A `Stepper`. With `guidance` other than 1, each row has a shadow that sees only the null action."""
+
+    capturable = True
+
+    def __init__(self, world: "World", batch_size: int, guidance: float, text: Tensor | None) -> None:
+        self.world, self.model, self.guidance = world, world.transformer, guidance
+        config, device, dtype = self.model.config, world.device, self.model.dtype
+        if guidance != 1 and not config.null_action:
+            raise ValueError("Action guidance needs a world that was trained with action dropout")
+        self.frames_per_step = config.frames_per_latent
+        self.copies = 1 if guidance == 1 else 2
+        channels, height, width = world.latent_shape
+        model_rows = self.copies * batch_size
+        places, pixels = height * width // PATCH**2, math.prod(world.config.frame_size)
+        # The ring, and roughly what a pass and the decoder hold at their peaks.
+        token_values = 2 * config.num_layers * config.causal_window + 24
+        bytes_per_row = dtype.itemsize * (self.copies * places * config.dim * token_values + 32 * pixels)
+        require_room(batch_size, bytes_per_row, world.config.frame_size, device)
+
+        self.latents = torch.zeros(batch_size, channels, config.past_latents, height, width, dtype=dtype, device=device)
+        self.actions = torch.zeros(batch_size, self.model.action_rows, len(CONTROLS), device=device)
+        self.keys = torch.zeros(batch_size, dtype=torch.int64, device=device)
+        self.cache = self.model.new_cache(model_rows, places, dtype)
+        self.text = None if text is None else text.expand(model_rows, -1, -1)
+        self.known = None
+        if config.null_action:
+            # A control that the footage never labelled was only ever seen as the null action.
+            labelled = torch.tensor([name in world.config.controls for name in CONTROLS], device=device)
+            self.known = labelled.repeat(model_rows, self.model.action_rows, 1)
+            self.known[batch_size:] = False
+
+        self.model.compile_blocks()
+        self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
+        self._decode = fused(world.decode_last, device)
+
+    def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
+        self.latents.copy_(where_rows(rows, start.latents, self.latents))
+        recent = self.actions[:, self.frames_per_step :]
+        recent.copy_(where_rows(rows, start.actions, recent))
+        self.keys.copy_(where_rows(rows, keys, self.keys))
+        self.cache.age.masked_fill_(rows.repeat(self.copies), 0)
+
+    @torch.no_grad()
+    def step(self, actions: Tensor) -> Transition:
+        self.actions.copy_(torch.cat([self.actions[:, self.frames_per_step :], actions], 1))
+        latent, outcomes = self._denoise(self._draw_noise())
+        self.cache.age.add_(1)
+        history = torch.cat([self.latents, latent.to(self.latents.dtype)], 2)
+        self.latents.copy_(history[:, :, 1:])
+        return Transition(self._decode(history), latent, *self._read(outcomes))
+
+    def _draw_noise(self) -> Tensor:
+        self.keys.copy_(randomness.derive(self.keys, 0))
+        return randomness.normal(self.keys, *self.world.latent_shape)[:, :, None]
+
+    def _denoise(self, latent: Tensor) -> Prediction:
+        """Euler steps from pure noise. Every pass writes the same cache slot, so the last one is remembered."""
+        outcomes = None
+        for sigma, next_sigma in pairwise((*self.world.config.sigmas, 0.0)):
+            output, logits = self._predict(latent, sigma)
+            # Only the pass at pure noise has seen nothing but the past and the action, as the head did in training.
+            outcomes = logits if outcomes is None else outcomes
+            if self.model.config.prediction == "clean":
+                latent = output.lerp(latent, next_sigma / sigma)
+            else:
+                latent = latent + (next_sigma - sigma) * output
+        return Prediction(latent, outcomes)
+
+    def _predict(self, latent: Tensor, sigma: float) -> Prediction:
+        inputs = latent, self.actions, by_channel(self.latents)
+        noisy, actions, past = inputs if self.copies == 1 else (torch.cat([x, x]) for x in inputs)
+        timesteps = torch.full((len(noisy), 1), 1000 * sigma, device=noisy.device)
+        sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]
+        # On a CPU, a small batch spends half its time dispatching, which inference mode trims.
+        with torch.inference_mode() if noisy.device.type == "cpu" else nullcontext():
+            prediction = self.model.predict(noisy, timesteps, self.text, sticks, buttons, self.known, past, self.cache)
+        output, logits = prediction.latents.to(torch.float32, copy=True), prediction.outcomes
+        if self.copies == 2:
+            acted, null = output.chunk(2)
+            output = null.lerp(acted, self.guidance)
+        return Prediction(output, None if logits is None else logits[: len(latent), 0])
+
+    def _read(self, logits: Tensor | None) -> tuple[Tensor, Tensor]:
+        config = self.world.config
+        reward, death = torch.zeros(2, len(self.keys), device=self.keys.device)
+        if logits is not None:
+            share, chance = logits.float().sigmoid().unbind(-1)
+            if config.reward_range is not None:
+                low, high = config.reward_range
+                reward = low + (high - low) * share
+            death = chance if config.has_endings else death
+        return reward, death

@@ -1,0 +1,60 @@
+"""A random sample of frames that stays on the device, so that training a codec needs the same memory for any data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world_model.data import Store
+from world_model.runtime import randomness
+from world_model.training.batches.runs import Run, read_groups, training_clips
+from world_model.training.presets import Preset
+
+POOL_BYTES = {"cuda": 2**32, "cpu": 2**29}
+BATCH_PIXELS = {"cuda": 2**20, "cpu": 2**17}
+RUN_FRAMES, RUNS_PER_GROUP = 8, 32
+
+
+class FrameBatch(NamedTuple):
+    frames: Tensor  # uint8 (batch, H, W, 3)
+    masks: Tensor  # bool (batch, H, W)
+    has_mask: Tensor  # bool (batch,)
+    keys: Tensor
+
+
+class FramePool:
+    def __init__(
+        self, stores: Sequence[Store], shares: Sequence[float], recipe: Preset, device: torch.device, seed: int
+    ) -> None:
+        (height, width), kind = stores[0].frame_size, "cuda" if device.type == "cuda" else "cpu"
+        self.batch_size = max(2, min(BATCH_PIXELS[kind] // (height * width), 4 * recipe.batch_size))
+        wanted = min(POOL_BYTES[kind] // (4 * height * width), recipe.codec_steps * self.batch_size)
+        rng = np.random.default_rng(seed)
+        parts = [_sample(store, share * wanted, rng, device) for store, share in zip(stores, shares, strict=True)]
+        groups = (group for part in parts for group in part)
+        self.frames, self.masks, self.has_mask = (torch.cat(column) for column in zip(*groups, strict=True))
+        self.keys = torch.from_numpy(rng.integers(2**63, size=self.batch_size)).to(device)
+
+    def batch(self, step: int) -> FrameBatch:
+        keys = randomness.derive(self.keys, step)
+        chosen = keys % len(self.frames)
+        return FrameBatch(self.frames[chosen], self.masks[chosen], self.has_mask[chosen], keys)
+
+
+def _sample(store: Store, frames: float, rng: np.random.Generator, device: torch.device) -> list[list[Tensor]]:
+    """Groups of [frames, masks, has_mask], about `frames` frames in all."""
+    clips = training_clips(store)
+    ends = np.cumsum([-(-store.clips[clip].length // RUN_FRAMES) for clip in clips])
+    picks = np.sort(rng.choice(ends[-1], int(np.clip(frames / RUN_FRAMES, 1, ends[-1])), replace=False))
+    runs = []
+    for pick, position in zip(picks, np.searchsorted(ends, picks, side="right"), strict=True):
+        start = int(pick - (ends[position - 1] if position else 0)) * RUN_FRAMES
+        runs.append(Run(clips[position], start, min(start + RUN_FRAMES, store.clips[clips[position]].length)))
+    groups = [runs[first : first + RUNS_PER_GROUP] for first in range(0, len(runs), RUNS_PER_GROUP)]
+    sample = []
+    for group, arrays in zip(groups, read_groups(store, groups, ("frames", "masks")), strict=True):
+        has_mask = torch.tensor([store.clips[run.clip].has_masks for run in group for _ in range(run.start, run.stop)])
+        sample.append([part.to(device, copy=True) for part in (arrays["frames"], arrays["masks"], has_mask)])
+    return sample

@@ -1,0 +1,1 @@
+"""What is trained, what it starts from, and how it becomes a world."""
