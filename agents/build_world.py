@@ -2,7 +2,6 @@
 
 import io
 import multiprocessing
-import os
 import shutil
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -13,7 +12,10 @@ from agents.improve import ImproveSettings, improve
 from agents.recording.jobs import RecordSettings, record
 from scope_env import TASKS
 from world_model.runtime.cli import run
-from world_model.runtime.files import atomic, read_json, remember_settings, write_json
+from world_model.runtime.cores import usable_cores
+from world_model.runtime.files import atomic, read_json, write_json
+from world_model.runtime.folders import resumable
+from world_model.runtime.hub import CLONE_FILE
 from world_model.training.settings import TrainSettings
 
 
@@ -39,18 +41,39 @@ class BuildSettings:
     round_minutes: float = 2.5
     batch_size: int = 128
     """Clips in a step of the energy score, which draws each twice. Flow matching takes twice as many."""
+    clone_frames: int = 96_000
+    """Real frames of a middling script, which the world's clone imitates."""
     device: str = "auto"
 
 
 def build(settings: BuildSettings) -> Path:
+    with resumable(settings.out, vars(settings), free={"out", "rounds", "device"}):
+        world = _build(settings)
+        if not (world / CLONE_FILE).exists():
+            add_clone(world, settings.out / "middling-recording", settings.clone_frames, settings.device)
+    print(f"The world is in {world}. To ship it, put it in place of world_model/bundled.")
+    return world
+
+
+def add_clone(world: Path, store: Path, frames: int, device: str) -> None:
+    """Of a middling script, and never of the full one or of an agent: PPO in the dream has to earn its score."""
+    from agents.policy.files import save_policy
+    from agents.training.cloning import clone_footage
+    from world_model.runtime.devices import resolve_device
+
+    record(RecordSettings(store, frames, TASKS, player="middling"))
+    notes = {"dream": {"task": "all"}, "footage": {"player": "middling script", "frames": frames}}
+    save_policy(clone_footage([store], resolve_device(device)), world / CLONE_FILE, notes)
+
+
+def _build(settings: BuildSettings) -> Path:
     out, device, cache = settings.out, settings.device, settings.out / "cache"
-    remember_settings(out, vars(settings), free={"out", "rounds", "device"})
     stores = out / "first-recording", out / "more-recording"
     shared: dict[str, Any] = {"steps": 10**6, "default_task": TASKS[0], "previews": 2, "cache": cache, "device": device}
 
     record(RecordSettings(stores[0], settings.first_frames))
     # Two cores stay free to feed the GPU.
-    more = RecordSettings(stores[1], settings.more_frames, seed=1, workers=max(1, (os.cpu_count() or 1) - 2))
+    more = RecordSettings(stores[1], settings.more_frames, seed=1, workers=max(1, usable_cores() - 2))
     recorder = multiprocessing.get_context("spawn").Process(target=_record_quietly, args=(more,))
     recorder.start()
     try:
@@ -95,7 +118,6 @@ def build(settings: BuildSettings) -> Path:
     )
     if not (out / "world").exists():
         _finish(settings, world, stores[1])
-    print(f"The world is in {out / 'world'}. To ship it, put it in place of world_model/bundled.")
     return out / "world"
 
 

@@ -5,7 +5,7 @@ from world_model.runtime.cli import run
 
 
 def _evaluate(settings: EvaluateSettings) -> None:
-    from agents.scoring.saved_policy import evaluate  # imported late, so that --help does not wait for torch
+    from agents.scoring.evaluation import evaluate  # imported late, so that --help does not wait for torch
 
     evaluate(settings)
 

@@ -6,13 +6,18 @@ the real game, and fine-tunes the world on that recording, so the world is mende
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 from agents import settings as ppo
+from agents.games import is_bundled
 from agents.recording.jobs import RecordSettings, record
 from scope_env import TASKS
 from world_model.data import Store
 from world_model.runtime.cli import run
-from world_model.runtime.files import remember_settings
+from world_model.runtime.display import say
+from world_model.runtime.errors import InputError, require_positive
+from world_model.runtime.folders import SETTINGS_FILE, resumable
+from world_model.runtime.hub import locate
 from world_model.training.settings import TrainSettings
 
 AGENT_SHARE = 0.4  # of the clips that fine-tuning sees
@@ -43,44 +48,63 @@ class ImproveSettings:
     """Where encoded stores are kept between rounds. By default, under --out."""
     device: str = "auto"
     seed: int = 0
+    game: str | None = None
+    """The world's game: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
+
+    MAY_BE_CODE: ClassVar = ("game",)
 
     def __post_init__(self) -> None:
-        if self.rounds < 1 or self.task not in ("all", *TASKS):
-            raise ValueError(f"Expected at least one round, and as the task 'all' or one of {', '.join(TASKS)}")
+        require_positive(self, "rounds", "agent_steps", "frames", "minutes", "batch_size")
 
 
 def improve(settings: ImproveSettings) -> Path:
     """Runs the rounds that are not done yet, and returns the last world's folder."""
+    scenes = _scenes(settings)
+    with resumable(settings.out, ppo.portable_names(settings), free={"out", "rounds", "cache", "device"}):
+        world, stores, agent = settings.world, settings.data, None
+        for number in range(1, settings.rounds + 1):
+            folder = settings.out / f"round-{number}"
+            stores = (*stores, folder / "recording")
+            if not (folder / "tuned" / "world").exists():
+                say(f"Round {number} of {settings.rounds}")
+                _train_agent(settings, world, agent, folder / "agent", settings.seed + number)
+                record(
+                    RecordSettings(
+                        stores[-1],
+                        settings.frames,
+                        scenes,
+                        settings.seed + number,
+                        policy=folder / "agent",
+                        game=settings.game,
+                    )
+                )
+                _fine_tune(settings, world, stores, folder / "tuned", number)
+            world, agent = str(folder / "tuned" / "world"), folder / "agent"
+    say(f"The last world is {world}, and the last agent {agent}")
+    return Path(world)
+
+
+def _scenes(settings: ImproveSettings) -> tuple[str, ...]:
+    """What to record. A world is only ever mended with footage of its own game."""
+    from agents.scoring.dream import choose_tasks
+    from world_model.loading import read_config
+
+    config = read_config(locate(settings.world))[0]
+    if settings.game is None and not config.is_of_bundled_game:
+        raise InputError(f"{settings.world} was not learned from the bundled game: name its own with --game")
+    if settings.game is None or is_bundled(settings.game):
+        return choose_tasks(settings.task, TASKS, TASKS)
+    if len(scenes := choose_tasks(settings.task, config.tasks, ())) != 1:
+        raise InputError(f"--game plays one of this world's tasks, so say which with --task: {', '.join(scenes)}")
+    return scenes
+
+
+def _fine_tune(settings: ImproveSettings, world: str, stores: tuple[Path, ...], out: Path, number: int) -> None:
     from world_model.training.train import train
 
-    remember_settings(settings.out, vars(settings), free={"out", "rounds", "cache", "device"})
-    world, stores, agent = settings.world, settings.data, None
-    tasks = TASKS if settings.task == "all" else (settings.task,)
-    for number in range(1, settings.rounds + 1):
-        folder, seed = settings.out / f"round-{number}", settings.seed + number
-        stores = (*stores, folder / "recording")
-        if not (folder / "tuned" / "world").exists():
-            print(f"Round {number} of {settings.rounds}", flush=True)
-            _train_agent(settings, world, agent, folder / "agent", seed)
-            record(RecordSettings(stores[-1], settings.frames, tasks, seed, policy=folder / "agent"))
-            cache = settings.cache or settings.out / "cache"
-            train(
-                TrainSettings(
-                    stores,
-                    folder / "tuned",
-                    weights=_weights(settings.data, number),
-                    init=world,
-                    steps=10**6,
-                    minutes=settings.minutes,
-                    batch_size=settings.batch_size,
-                    previews=1,
-                    cache=cache,
-                    device=settings.device,
-                    seed=seed,
-                )
-            )
-        world, agent = str(folder / "tuned" / "world"), folder / "agent"
-    return Path(world)
+    options: dict[str, Any] = {name: getattr(settings, name) for name in ("minutes", "batch_size", "device")}
+    options |= {"cache": settings.cache or settings.out / "cache", "seed": settings.seed + number}
+    train(TrainSettings(stores, out, _weights(settings.data, number), init=world, steps=10**6, previews=1, **options))
 
 
 def _weights(earlier: tuple[Path, ...], rounds: int) -> tuple[float, ...]:
@@ -90,7 +114,7 @@ def _weights(earlier: tuple[Path, ...], rounds: int) -> tuple[float, ...]:
 
 
 def _train_agent(settings: ImproveSettings, world: str, previous: Path | None, out: Path, seed: int) -> None:
-    from agents.training.folder import RESULT_FILE, SETTINGS_FILE
+    from agents.training.folder import RESULT_FILE
     from agents.training.run import train
 
     if not (out / RESULT_FILE).exists():

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from world_model.pad import CONTROLS, FIRE, JUMP, LX, LY, MELEE, RELOAD, RX, SWITCH
+from world_model.runtime.errors import InputError
 
 Info = Mapping[str, Any]
 TURN_PER_STEP = 10.0  # degrees, at full deflection
@@ -57,23 +58,24 @@ class ScriptedPlayer:
 
     def __call__(self, observation: np.ndarray, info: Info) -> np.ndarray:
         if "enemies" not in info:
-            raise ValueError("The scripted player reads labels, which only the real game with labels=True gives")
+            raise InputError("The scripted player reads labels, which only the real game with labels=True gives")
         action = released_pad()
-        if info["enemies"]:
-            self._fight(action, info["enemies"])
-        elif info["kits"] and (info["health"] < 100 or not self.roam):
-            self._gather(action, info["kits"])
+        enemies, kits = info["enemies"][: info["enemy_count"]].tolist(), info["kits"][: info["kit_count"]].tolist()
+        if enemies:
+            self._fight(action, enemies)
+        elif kits and (info["health"] < 100 or not self.roam):
+            self._gather(action, kits)
         elif self.roam:
             self._wander(action, info["pose"][:2])
         else:
             action[RX] = self.search
-        if info["magazine"] == 0 or (info["magazine"] < 5 and not info["enemies"]):
+        if info["magazine"] == 0 or (info["magazine"] < 5 and not enemies):
             action[FIRE], action[RELOAD] = 0, 1
         action[SWITCH] = not self.scatter and self.steps == 0
         self.steps += 1
         return action.clip(-1, 1)
 
-    def _fight(self, action: np.ndarray, enemies: tuple[tuple[float, float], ...]) -> None:
+    def _fight(self, action: np.ndarray, enemies: list[list[float]]) -> None:
         bearing, distance = min(enemies, key=lambda enemy: abs(enemy[0]) + min(enemy[1], 300) / 8)
         action[RX] = turn = min(max(self.gain * bearing / TURN_PER_STEP, -1), 1)
         # A shot leaves in the step's first tic, when a quarter of the turn is done.
@@ -84,7 +86,7 @@ class ScriptedPlayer:
         action[LX] = self.dodge * (1 if (self.steps + 6) // 12 % 2 else -1)
         action[LY] = 1 if enemies[0][1] < self.distance else -0.6 if self.roam and distance > 2 * self.distance else 0
 
-    def _gather(self, action: np.ndarray, kits: tuple[tuple[float, float], ...]) -> None:
+    def _gather(self, action: np.ndarray, kits: list[list[float]]) -> None:
         bearing, _ = min(kits, key=lambda kit: kit[1] + 3 * abs(kit[0]))
         action[RX] = self.gain * bearing / TURN_PER_STEP
         action[LX], action[LY] = bearing / 15, -1

@@ -3,12 +3,13 @@
 import time
 from collections import defaultdict
 
-from rich.console import Console
 from rich.table import Column, Table
 
 from agents.recording.jobs import RecordSettings, record
 from scope_env.real.scenes import LEVELS
 from world_model.runtime.cli import run
+from world_model.runtime.display import say
+from world_model.runtime.text import printable
 
 
 def record_and_report(settings: RecordSettings) -> None:
@@ -20,10 +21,8 @@ def record_and_report(settings: RecordSettings) -> None:
     table = Table("Scene", *(Column(title, justify="right") for title in ("Frames", "Episodes", "Deaths")))
     for scene, clips in sorted(by_scene.items()):
         counts = sum(clip.length for clip in clips), len(clips), sum(bool(clip.terminated) for clip in clips)
-        table.add_row(scene, *(f"{count:,}" for count in counts))
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(table)
-    console.print(f"{settings.out} is complete after {time.perf_counter() - began:.1f} s", soft_wrap=True)
+        table.add_row(printable(scene), *(f"{count:,}" for count in counts))
+    say(table, f"{settings.out} is complete after {time.perf_counter() - began:.1f} s")
 
 
 def main() -> None:

@@ -1,10 +1,47 @@
 """What `train_ppo.py` and `evaluate.py` can be told. Free of torch, so that `--help` is quick."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import tyro
+
+from world_model.runtime.cli import Explicit
+from world_model.runtime.errors import InputError, flag, require_positive, require_within
+from world_model.runtime.folders import as_path
+
+# PPO's recipes. Each run saves the whole of its own.
+IN_THE_GAME = {
+    "learning_rate": 1e-3,
+    "gamma": 0.98,
+    "gae_lambda": 0.9,
+    "epochs": 3,
+    "entropy": 0.003,
+    "pull": 0.0,
+    "temperature": 1.0,
+}
+FROM_NOTHING = {
+    "learning_rate": 1e-3,
+    "gamma": 0.97,
+    "gae_lambda": 0.7,
+    "epochs": 2,
+    "entropy": 0.0,
+    "pull": 0.0,
+    "temperature": 0.5,
+}
+FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.02}
+# Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
+ONE_TASK, SEVERAL_TASKS = (140_000, 3.2), (520_000, 11.0)
+
+
+def portable_names(settings: Any) -> dict[str, Any]:
+    """The fields by name, with a `Path` wherever text names something on disk, so that it is saved as relative."""
+    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    for name in values.keys() & {"reward", "game"}:
+        if ".py:" in (values[name] or ""):
+            values[name] = Path(values[name])
+    return values | {name: as_path(values[name]) for name in values.keys() & {"world"}}
 
 
 @dataclass(frozen=True)
@@ -32,18 +69,17 @@ class DreamSettings:
                 object.__setattr__(self, field.name, Path(getattr(self, field.name)))
 
     def dream_notes(self) -> dict[str, Any]:
-        """These fields alone, with paths that hold from any working directory."""
-        notes = {field.name: getattr(self, field.name) for field in fields(DreamSettings)}
-        paths = [name for name in ("world", "goal", "image") if notes[name] and Path(notes[name]).exists()]
-        return notes | {name: str(Path(notes[name]).resolve()) for name in paths}
+        return {name: value for name, value in portable_names(self).items() if name in DreamSettings.__annotations__}
 
 
 @dataclass(frozen=True)
-class TrainSettings(DreamSettings):
-    """Trains PPO inside a world model, then scores the agent in the dream and in the real game."""
+class TrainSettings(DreamSettings, Explicit):
+    """Improves on a clone of the footage with PPO inside a world model, then scores both in the real game."""
+
+    MAY_BE_CODE: ClassVar = ("reward", "game")
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 440,000, or 7.5 minutes if that comes first."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in about 3 minutes, or 11 for all."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0
@@ -52,66 +88,101 @@ class TrainSettings(DreamSettings):
     resume: bool = False
     """Continues the run in --out from its last checkpoint, with the settings that it began with."""
     init: Path | None = None
-    """A run folder or policy file whose weights training starts from."""
+    """A run folder or policy file whose weights training starts from, in place of the clone's."""
     device: str = "auto"
     real: bool = False
-    """Trains in the real game and not in the dream, as a baseline."""
+    """Trains with plain PPO in the real game and not in the dream, as a baseline."""
     dream_length: int | None = None
-    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 32, with --image 0."""
+    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 16, with --image 0."""
     envs: int | None = None
     """Envs stepped together. Default: 2,048 on a GPU, 64 on a CPU, 30 in the real game."""
     batch_size: int | None = None
     """A minibatch; it divides a rollout. Default: 4,096 on a GPU, 256 on a CPU, 480 in the game."""
-    learning_rate: float = 1e-3
-    """The first learning rate. It falls linearly to 0."""
-    gamma: float = 0.98
-    """The discount."""
+    learning_rate: float | None = None
+    """The first learning rate. It falls linearly to 0. Default: 0.0007 from a clone, and otherwise 0.001."""
+    gamma: float | None = None
+    """The discount. Default: 0.97, or 0.98 in the real game."""
     death_cost: float = 4.0
     """What the agent pays for dying. It shapes training, and is no part of any score."""
     episodes: int = 32
     """Episodes a task behind each final score. 0 skips the scores, the baselines and the video."""
-    evaluations: int = 3
+    evaluations: int = 2
     """Short evaluations along the way, for the learning curve. 0 skips them."""
     video: bool = True
     """Writes video.mp4 of the final agent."""
     snapshots: tuple[int, ...] = ()
     """Step counts at which to keep a copy of the policy, under snapshots/."""
+    plain: bool = False
+    """Plain PPO, without the clone. A world that has no clone always gets this."""
+    footage: tuple[Path, ...] = ()
+    """Stores to clone first, in place of the world's own clone."""
+    game: str | None = None
+    """Your game, to score in: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
+    pull: float | None = None
+    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.02."""
+    gae_lambda: float | None = None
+    """Default: 0.7, or 0.9 in the real game."""
+    epochs: int | None = None
+    """Passes over each rollout. Default: 2, or 3 in the real game."""
+    entropy: float | None = None
+    """The entropy bonus. Default: 0, or 0.003 in the real game."""
+    temperature: float | None = None
+    """Of the agent's actions when it plays; lower is steadier. Default: 0.5, or 1 in the real game."""
+    clip_range: float = 0.2
+    weight_decay: float = 0.05
+    """Of the hidden matrices."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require(self, "positive", "steps", "minutes", "envs", "batch_size", "learning_rate")
-        _require(self, "0 or more", "seed", "dream_length", "episodes", "evaluations", "death_cost")
-        if not 0 <= self.gamma <= 1:
-            raise ValueError(f"--gamma must be from 0 to 1, got {self.gamma}")
-        if self.real and any((self.world, self.reward, self.goal, self.image, self.prompt)):
-            raise ValueError(
-                "--real trains in the game, where --world, --reward, --goal, --image and --prompt do not apply"
-            )
+        object.__setattr__(self, "footage", tuple(map(Path, self.footage)))
+        require_positive(
+            self, "steps", "minutes", "envs", "batch_size", "learning_rate", "epochs", "clip_range", "temperature"
+        )
+        require_within(self, 0, math.inf, "seed", "dream_length", "episodes", "evaluations", "death_cost")
+        require_within(self, 0, math.inf, "pull", "entropy", "weight_decay")
+        require_within(self, 0, 1, "gamma", "gae_lambda")
+        if self.real and (
+            any((self.world, self.reward, self.goal, self.image, self.prompt, self.footage, self.pull))
+            or self.guidance != 1
+        ):
+            raise InputError("--real trains in the game, where the options of the dream and of the clone do not apply")
+        if self.plain and (self.footage or self.pull):
+            raise InputError("--plain uses no clone, so --footage and --pull do not apply")
 
     @property
     def rollout_steps(self) -> int:
         return 64 if self.real else 16
 
-    def with_defaults(self, gpu: bool) -> Self:
-        """Fills in what depends on the device."""
-        gpu = gpu and not self.real
+    def with_defaults(self, gpu: bool, has_clone: bool = False) -> Self:
+        """Fills in what depends on the device and on the world."""
+        gpu, plain = gpu and not self.real, self.plain or self.real or not (has_clone or self.footage)
+        if plain and self.pull:
+            raise InputError("--pull holds the agent near a clone, and this world has none: give --footage to make one")
         envs = self.envs or (30 if self.real else 2048 if gpu else 64)
+        steps, minutes = (440_000, 7.5) if self.real else SEVERAL_TASKS if self.task == "all" else ONE_TASK
+        recipe = IN_THE_GAME if self.real else FROM_NOTHING if plain else FROM_A_CLONE
+        unset: dict[str, Any] = {name: value for name, value in recipe.items() if getattr(self, name) is None}
         return replace(
             self,
-            steps=self.steps or (10_000_000 if gpu else 440_000),
-            minutes=self.minutes or (None if gpu or self.steps else 7.5),
-            dream_length=(0 if self.image else 32) if self.dream_length is None else self.dream_length,
+            plain=plain,
+            # Minutes that were asked for are meant to be used.
+            steps=self.steps or (10**12 if self.minutes else 10_000_000 if gpu else steps),
+            minutes=self.minutes or (None if gpu or self.steps else minutes),
+            dream_length=(0 if self.image or self.real else 16) if self.dream_length is None else self.dream_length,
             envs=envs,
             batch_size=self.batch_size or envs * self.rollout_steps // (8 if gpu else 4),
+            **unset,
         )
 
 
 @dataclass(frozen=True)
 class EvaluateSettings:
-    """Scores a trained policy in the dream and in the real game, beside random and blind play."""
+    """Scores a trained policy in the dream and in the real game, beside its clone and random and blind play."""
+
+    MAY_BE_CODE: ClassVar = ("reward", "game")
 
     run: tyro.conf.Positional[Path]
-    """A folder that train_ppo.py wrote, or a policy file."""
+    """A folder that train_ppo.py or learn.py wrote, or a policy file."""
     task: str | None = None
     """A task, or "all". Default: what the policy was trained on."""
     world: str | None = None
@@ -129,18 +200,14 @@ class EvaluateSettings:
     """Shows the policy playing the dream in a window, and scores nothing."""
     real: bool = False
     """With --watch, it plays the real game."""
+    game: str | None = None
+    """Your game: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
 
     def __post_init__(self) -> None:
-        _require(self, "positive", "episodes")
-        _require(self, "0 or more", "seed")
+        require_positive(self, "episodes")
+        require_within(self, 0, math.inf, "seed")
         if self.real and not self.watch:
-            raise ValueError("--real goes with --watch; the scores always include the real game")
-        if self.out and self.watch:
-            raise ValueError("--watch scores nothing, so there is nothing to write to --out")
-
-
-def _require(settings: object, bound: str, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not (value > 0 if bound == "positive" else value >= 0):
-            raise ValueError(f"--{name.replace('_', '-')} must be {bound}, got {value}")
+            raise InputError("--real goes with --watch; the scores always include the real game")
+        for name in ("out", "reward"):
+            if self.watch and getattr(self, name):
+                raise InputError(f"--watch scores nothing, so {flag(name)} does not apply")

@@ -8,6 +8,8 @@ from gymnasium import Wrapper
 from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
+from world_model.runtime.errors import InputError
+
 
 class SB3VecEnv(VecEnv):
     """Wraps a vector env made with `autoreset_mode="SameStep"`. SB3 gets NumPy whatever the env returns."""
@@ -15,12 +17,14 @@ class SB3VecEnv(VecEnv):
     def __init__(self, envs: VectorEnv) -> None:
         mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         if mode != AutoresetMode.SAME_STEP:
-            raise ValueError(f'SB3 needs an env made with autoreset_mode="SameStep", got "{mode.value}"')
+            raise InputError(f'SB3 needs an env made with autoreset_mode="SameStep", got "{mode.value}"')
         self.envs = envs
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata |= {name: envs.metadata[name] for name in envs.metadata.keys() & {"render_fps"}}
 
     def reset(self) -> np.ndarray:
-        observations, _ = self.envs.reset(seed=self._seeds[0], options=self._options[0] or None)
+        observations, info = self.envs.reset(seed=self._seeds[0], options=self._options[0] or None)
+        self.reset_infos = self._by_row(info)
         self._reset_seeds()
         self._reset_options()
         self.tensor_device = observations.device if isinstance(observations, torch.Tensor) else None
@@ -33,10 +37,23 @@ class SB3VecEnv(VecEnv):
         *arrays, info = self.envs.step(self.actions)
         observations, rewards, terminated, truncated = map(_to_numpy, arrays)
         dones = terminated | truncated
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in (truncated & ~terminated).tolist()]
+        infos, last_infos = self._by_row(info), self._by_row(info.get("final_info", {}))
         for row in np.flatnonzero(dones).tolist():
-            infos[row]["terminal_observation"] = _to_numpy(info["final_obs"][row])
+            # SB3 wants the ended episode's info here, and the new one's apart.
+            self.reset_infos[row] = infos[row]
+            infos[row] = infos[row] | last_infos[row] | {"terminal_observation": _to_numpy(info["final_obs"][row])}
+        for row, cut in enumerate((truncated & ~terminated).tolist()):
+            infos[row]["TimeLimit.truncated"] = cut
         return observations, rewards.astype(np.float32), dones, infos
+
+    def _by_row(self, info: dict[str, Any]) -> list[dict[str, Any]]:
+        """From Gymnasium's arrays, with their masks under `_name`, to a dict for each row."""
+        rows: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for name in (name for name in info if not name.startswith(("_", "final_obs", "final_info"))):
+            values = self._by_row(info[name]) if isinstance(info[name], dict) else _to_numpy(info[name])
+            for row in np.flatnonzero(_to_numpy(info.get(f"_{name}", np.ones(self.num_envs, bool)))).tolist():
+                rows[row][name] = values[row]
+        return rows
 
     def close(self) -> None:
         self.envs.close()
@@ -61,7 +78,7 @@ class SB3VecEnv(VecEnv):
 
     def _require_all_rows(self, indices: VecEnvIndices) -> None:
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
-            raise ValueError(f"The rows of a batched env change together; cannot address only {indices}")
+            raise InputError(f"The rows of a batched env change together; cannot address only {indices}")
 
 
 def _to_numpy(values: Any) -> np.ndarray:

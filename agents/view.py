@@ -1,4 +1,4 @@
-"""What the agent sees and is paid: its last two frames, and the score less a cost for dying."""
+"""What the agent sees and is paid: its last two frames and three actions, and the score less a cost for dying."""
 
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,14 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from world_model.pad import BUTTONS, CONTROLS
+from world_model.stepping.interface import where_rows
+
 VIEW_SIZE = (64, 64)
-VIEW_SPACE = Box(0, 255, (6, *VIEW_SIZE), np.uint8)
+# The last row of a view holds its actions, so that any rollout buffer for pictures can keep one.
+VIEW_SPACE = Box(0, 255, (6, VIEW_SIZE[0] + 1, VIEW_SIZE[1]), np.uint8)
+REMEMBERED = 3
+AT_REST = 127
 
 
 def fit(frames: Tensor) -> Tensor:
@@ -23,9 +29,26 @@ def fit(frames: Tensor) -> Tensor:
     return resized.round().to(torch.uint8).permute(0, 2, 3, 1)
 
 
-def stack(previous: Tensor, current: Tensor) -> Tensor:
-    """Join two uint8 (B, 64, 64, 3) into a view (B, 6, 64, 64) that stays channels-last in memory."""
-    return torch.cat([previous, current], dim=3).permute(0, 3, 1, 2)
+def stack(previous: Tensor, current: Tensor, actions: Tensor) -> Tensor:
+    """Two uint8 (B, 64, 64, 3) and actions (B, 3, 10), oldest first, as a view that stays channels-last in memory."""
+    levels = (actions.flatten(1) * AT_REST + AT_REST + 0.5).to(torch.uint8)
+    row = F.pad(levels, (0, 6 * VIEW_SIZE[1] - levels.shape[1])).view(-1, 1, VIEW_SIZE[1], 6)
+    return torch.cat([torch.cat([previous, current], dim=3), row], dim=1).permute(0, 3, 1, 2)
+
+
+def unstack(views: Tensor) -> tuple[Tensor, Tensor]:
+    """The frames, uint8 (B, 64, 64, 6), and the actions, float32 (B, 30)."""
+    rows = views.permute(0, 2, 3, 1)
+    return rows[:, :-1], rows[:, -1].flatten(1)[:, : REMEMBERED * len(CONTROLS)].float() / AT_REST - 1
+
+
+def no_actions(rows: int, device: torch.device) -> Tensor:
+    return torch.zeros(rows, REMEMBERED, len(CONTROLS), device=device)
+
+
+def remember(actions: Tensor, latest: Tensor) -> Tensor:
+    pad = torch.cat([latest[:, : BUTTONS.start].clamp(-1, 1), latest[:, BUTTONS] > 0], 1)
+    return torch.cat([actions[:, 1:], pad[:, None]], 1)
 
 
 class AgentView(VectorWrapper):
@@ -33,11 +56,15 @@ class AgentView(VectorWrapper):
 
     The wrapped env may be the dream with `tensors=True`, which is never synchronised with the host, or a NumPy env
     such as the real game. `info["final_obs"]` is a dense batch of views, meaningful in the rows that just ended.
+    Where the env tells the chance of dying, that is charged in place of the death itself. Rewards are counted in
+    `reward_unit`s.
     """
 
-    def __init__(self, envs: VectorEnv, device: torch.device | str = "cpu", death_cost: float = 0.0) -> None:
+    def __init__(
+        self, envs: VectorEnv, device: torch.device | str = "cpu", death_cost: float = 0.0, reward_unit: float = 1.0
+    ) -> None:
         super().__init__(envs)
-        self.device, self.death_cost = torch.device(device), death_cost
+        self.device, self.death_cost, self.reward_unit = torch.device(device), death_cost, reward_unit
         self.single_observation_space = VIEW_SPACE
 
     @cached_property
@@ -48,16 +75,27 @@ class AgentView(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
         frames, info = self.env.reset(seed=seed, options=options)
         self.speaks_numpy = isinstance(frames, np.ndarray)
-        self.frames = fit(torch.as_tensor(frames, device=self.device))
-        return stack(self.frames, self.frames), info
+        self.frames, self.actions = (
+            fit(torch.as_tensor(frames, device=self.device)),
+            no_actions(self.num_envs, self.device),
+        )
+        return stack(self.frames, self.frames, self.actions), info
 
     def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]:
         step = self._step_numpy if self.speaks_numpy else self.env.step
         frames, rewards, terminated, truncated, info = step(actions)
-        previous, self.frames = self.frames, fit(frames)
-        final = stack(previous, fit(info["final_obs"]))
-        views = stack(torch.where((terminated | truncated).view(-1, 1, 1, 1), self.frames, previous), self.frames)
-        return views, rewards - self.death_cost * terminated, terminated, truncated, {**info, "final_obs": final}
+        previous, self.frames, ended = self.frames, fit(frames), terminated | truncated
+        played = remember(self.actions, actions)
+        final, self.actions = stack(previous, fit(info["final_obs"]), played), played * ~ended.view(-1, 1, 1)
+        views = stack(where_rows(ended, self.frames, previous), self.frames, self.actions)
+        death = torch.as_tensor(info.get("death_chance", terminated), dtype=torch.float32, device=self.device)
+        return (
+            views,
+            rewards / self.reward_unit - self.death_cost * death,
+            terminated,
+            truncated,
+            info | {"final_obs": final, "death_chance": death},
+        )
 
     def _step_numpy(self, actions: Tensor) -> tuple[Any, ...]:
         frames, rewards, terminated, truncated, info = self.env.step(actions.cpu().numpy())

@@ -43,7 +43,7 @@ class Camera:
 
     def film(self, length: int, fps: float, keyboard: bool = False) -> Take:
         """`length` frames without a death, and their actions, (length, 10)."""
-        times = np.arange(length) * (1 if self._every_step else self._env.metadata["render_fps"] / fps)
+        times = np.arange(length) * (1 if self._every_step else self._env.get_wrapper_attr("fps") / fps)
         # On a keyboard the input is held for a whole window, since that is all that PWM-Bench can label.
         hold = round(times[WINDOW]) if keyboard else 4
         while True:

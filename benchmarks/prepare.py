@@ -18,8 +18,9 @@ from rich.table import Table
 
 from world_model.data.prepare import PrepareSettings, prepare
 from world_model.runtime.cli import run
+from world_model.runtime.cores import usable_cores
 from world_model.runtime.files import write_json
-from world_model.runtime.pool import map_unordered, usable_cores
+from world_model.runtime.pool import map_unordered
 
 DISTINCT_CLIPS = 6
 FRAMES_PER_CLIP = 100

@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
+from agents.games import bundled_game
 from agents.settings import DreamSettings, TrainSettings
 from scope_env import TASKS
 from world_model.runtime.cli import run
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import check_version, read_json, write_json
+from world_model.runtime.folders import SETTINGS_FILE
 
 if TYPE_CHECKING:
-    from agents.scoring.game import Episodes
+    from agents.scoring.game import Played
 
 FORMAT_VERSION = 1
 SNAPSHOT_SHARES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
@@ -51,7 +54,7 @@ class TransferSettings:
 
 
 def train_seeds(where: str, settings: TransferSettings) -> None:
-    from agents.training.folder import RESULT_FILE, SETTINGS_FILE
+    from agents.training.folder import RESULT_FILE
     from agents.training.run import train
 
     real = where == "real"
@@ -88,10 +91,12 @@ def score(settings: TransferSettings) -> None:
     for task in TASKS:
         if len(results["scripted"].get(task, {}).get("returns", ())) != settings.episodes:
             print(f"Scoring the baselines on {task}", flush=True)
-            pattern, blind = best_blind_play(task, seeds)
+            pattern, blind = best_blind_play(bundled_game(), task, seeds)
             results["blind"][task] = {"pattern": pattern, **_figures(blind)}
-            results["random"][task] = _figures(play_in_game(RandomPlayer(), task, seeds))
-            results["scripted"][task] = _figures(play_in_game(ScriptedPlayer(), task, seeds, labels=True))
+            results["random"][task] = _figures(play_in_game(RandomPlayer(), bundled_game(), task, seeds))
+            results["scripted"][task] = _figures(
+                play_in_game(ScriptedPlayer(), bundled_game(), task, seeds, labels=True)
+            )
             write_json(settings.results, results)
     for where in ("real", "dream"):
         for seed in settings.seeds:
@@ -118,7 +123,8 @@ def load_results(path: Path) -> dict[str, Any]:
 
 
 def _score_run(folder: Path, seed: int, dreamed: bool, settings: TransferSettings) -> dict[str, Any]:
-    from agents.policy.network import PolicyPlayer, load_policy
+    from agents.policy import PolicyPlayer
+    from agents.policy.files import load_policy
     from agents.scoring.dream import Dreams
     from agents.scoring.game import episode_seeds, play_in_game
     from world_model.runtime.devices import resolve_device
@@ -127,7 +133,7 @@ def _score_run(folder: Path, seed: int, dreamed: bool, settings: TransferSetting
     for path in [*sorted(folder.glob("snapshots/[0-9]*"), key=lambda path: int(path.stem)), folder]:
         policy, notes = load_policy(path)
         seeds = episode_seeds(seed, settings.episodes if path == folder else settings.curve_episodes)
-        played = {task: play_in_game(PolicyPlayer(policy), task, seeds) for task in TASKS}
+        played = {task: play_in_game(PolicyPlayer(policy), bundled_game(), task, seeds) for task in TASKS}
         point = {name: round(notes[name], 1) for name in ("steps", "seconds", "cpu_seconds")}
         scored["curve"].append(point | {task: round(episodes.mean, 2) for task, episodes in played.items()})
     scored["final"] = {task: _figures(episodes) for task, episodes in played.items()}
@@ -151,7 +157,7 @@ def _pin_world(folder: Path, settings: TransferSettings) -> dict[str, Any]:
     if not (folder.exists() and note.exists()):
         write_json(note, world)
     elif read_json(note)["weights"] != world["weights"]:
-        raise ValueError(f"{folder} was trained in another world than {source}: pass that --world, or other --runs")
+        raise InputError(f"{folder} was trained in another world than {source}: pass that --world, or other --runs")
     return world
 
 
@@ -159,7 +165,7 @@ def _digest(files: list[Path]) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-def _figures(episodes: "Episodes") -> dict[str, Any]:
+def _figures(episodes: "Played") -> dict[str, Any]:
     return {
         "returns": [int(value) for value in episodes.returns],
         "reward_per_step": round(episodes.reward_per_step, 5),
@@ -168,7 +174,7 @@ def _figures(episodes: "Episodes") -> dict[str, Any]:
 
 def transfer(settings: TransferSettings) -> None:
     if min(settings.episodes, settings.curve_episodes) < 1:
-        raise ValueError("--episodes and --curve-episodes must be positive")
+        raise InputError("--episodes and --curve-episodes must be positive")
     for stage in settings.stages:
         if stage == "score":
             score(settings)

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scope_env import TASKS
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic
 
 RESAMPLES = 10_000
@@ -102,7 +103,7 @@ def _mean(results: dict[str, Any], name: str, task: str, figure: str = "returns"
 
 def _cell(seeds: list[dict[str, Any]]) -> str:
     if len({len(seed["returns"]) for seed in seeds}) > 1:
-        raise ValueError("The seeds were scored on different numbers of episodes: score them all with one --episodes")
+        raise InputError("The seeds were scored on different numbers of episodes: score them all with one --episodes")
     returns = np.array([seed["returns"] for seed in seeds])
     low, high = interval(returns)
     return f"{returns.mean():.1f} [{low:.1f}, {high:.1f}]"

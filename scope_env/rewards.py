@@ -1,7 +1,5 @@
 """Rewards for worlds whose footage had none. They look at frames alone, and never wait for the device."""
 
-import pkgutil
-import runpy
 from collections.abc import Callable
 from typing import Protocol
 
@@ -9,7 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from world_model.media.framing import Framing
 from world_model.media.images import Picture, load_image
+from world_model.runtime.devices import LateFault
+from world_model.runtime.errors import InputError
+from world_model.runtime.user_code import user_function
 
 CHOICES = {
     "goal": "up to 1 a step for seeing what the goal picture shows",
@@ -31,6 +33,9 @@ class Reward(Protocol):
     def __call__(self, frames_before: Tensor, actions: Tensor, frames_after: Tensor) -> Tensor:
         """The step's rewards: float32, (B,)."""
 
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors of its memory, rows first."""
+
 
 def make_reward(
     reward: str | RewardFunction,
@@ -39,21 +44,22 @@ def make_reward(
     frame_size: tuple[int, int],
     batch_size: int,
     device: torch.device | str,
+    framing: Framing | None = None,
 ) -> Reward:
     """One of `CHOICES`, or a function itself. `module:function` names one that can be imported."""
     device = torch.device(device)
     if reward == "goal":
         if goal is None:
-            raise ValueError("The goal reward needs a goal: a picture of the view to reach")
-        return GoalReward(torch.from_numpy(load_image(goal, frame_size)).to(device))
+            raise InputError("The goal reward needs a goal: a picture of the view to reach")
+        return GoalReward(torch.from_numpy(load_image(goal, frame_size, framing)).to(device))
     if goal is not None:
-        raise ValueError(f"A goal picture goes with the reward 'goal', not with {reward!r}")
+        raise InputError(f"A goal picture goes with the reward 'goal', not with {reward!r}")
     if reward == "explore":
         return ExploreReward(batch_size, device)
-    function = _find_function(reward) if isinstance(reward, str) and ":" in reward else reward
+    function = user_function(reward) if isinstance(reward, str) and ":" in reward else reward
     if not callable(function):
         choices = "; ".join(f"{name} ({meaning})" for name, meaning in CHOICES.items())
-        raise ValueError(f"Unknown reward {reward!r}. The choices are: {choices}")
+        raise InputError(f"Unknown reward {reward!r}. The choices are: {choices}")
     return UserReward(function, batch_size, device)
 
 
@@ -69,6 +75,9 @@ class GoalReward:
 
     def reset(self, rows: Tensor, frames: Tensor) -> None:
         """Closeness has no memory."""
+
+    def state(self) -> dict[str, Tensor]:
+        return {}
 
     def __call__(self, frames_before: Tensor, actions: Tensor, frames_after: Tensor) -> Tensor:
         views = _thumbnails(frames_after, self.SIDES)
@@ -93,6 +102,9 @@ class ExploreReward:
         torch.where(rows[:, None, None], view[:, None], self._memory, out=self._memory)
         self._oldest.masked_fill_(rows, 0)
 
+    def state(self) -> dict[str, Tensor]:
+        return {"views": self._memory, "oldest view": self._oldest}
+
     def __call__(self, frames_before: Tensor, actions: Tensor, frames_after: Tensor) -> Tensor:
         (view,) = _thumbnails(frames_after, (self.SIDE,))
         new = _distance(self._memory, view[:, None]).amin(1) > self.NEW_BEYOND * _contrast(view)
@@ -107,35 +119,29 @@ class UserReward:
 
     def __init__(self, function: RewardFunction, batch_size: int, device: torch.device) -> None:
         self._function, self._batch_size, self._device = function, batch_size, device
-        self._finite = torch.ones((), dtype=torch.bool, device=device)
-        # A GPU reports here without being waited for, so its error may come a few steps late.
-        self._finite_on_host = torch.ones((), dtype=torch.bool, pin_memory=device.type == "cuda")
+        self._fault = LateFault(device)
 
     def reset(self, rows: Tensor, frames: Tensor) -> None:
         """A function with a memory may have a `reset` of its own."""
         if hasattr(self._function, "reset"):
-            self._function.reset(rows, frames)
+            self._function.reset(rows.clone(), frames.clone())
 
     def __call__(self, frames_before: Tensor, actions: Tensor, frames_after: Tensor) -> Tensor:
-        result = self._function(frames_before, actions, frames_after)
+        # The frames after are the observation too, and the function may work in place.
+        result = self._function(frames_before, actions, frames_after.clone())
         if result is None:
-            raise ValueError("The reward function returned nothing")
-        rewards = torch.as_tensor(result).detach().to(self._device, torch.float32, copy=True)
+            raise InputError("The reward function returned nothing")
+        rewards = torch.as_tensor(result).detach().to(self._device, torch.float32)
         if rewards.shape != (self._batch_size,):
-            raise ValueError(f"Expected rewards of shape ({self._batch_size},), got {tuple(rewards.shape)}")
-        self._finite &= rewards.isfinite().all()
-        self._finite_on_host.copy_(self._finite, non_blocking=self._device.type == "cuda")
-        if not self._finite_on_host:
-            raise ValueError("The reward function returned NaN or infinity")
-        return rewards
+            raise InputError(f"Expected rewards of shape ({self._batch_size},), got {tuple(rewards.shape)}")
+        self._fault.check(~rewards.isfinite().all(), "The reward function returned NaN or infinity")
+        return rewards.nan_to_num(0, 0, 0)
 
-
-def _find_function(name: str) -> object:
-    place, _, function = name.rpartition(":")
-    try:
-        return runpy.run_path(place)[function] if place.endswith(".py") else pkgutil.resolve_name(name)
-    except (KeyError, AttributeError) as error:
-        raise ValueError(f"Cannot load the reward {function!r} from {place}: {error!r}") from error
+    def state(self) -> dict[str, Tensor]:
+        """A function with a memory gives its live tensors, rows first, from a `state` of its own."""
+        if hasattr(self._function, "reset") and not hasattr(self._function, "state"):
+            raise InputError("The reward has a memory that cannot be cloned: give it a state() of its tensors by name")
+        return {f"reward {name}": tensor for name, tensor in getattr(self._function, "state", dict)().items()}
 
 
 def _thumbnails(frames: Tensor, sides: tuple[int, ...]) -> list[Tensor]:

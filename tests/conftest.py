@@ -9,6 +9,7 @@ import torch
 
 from scope_env import TASKS
 from world_model.data import Clip, StoreWriter
+from world_model.data.reading import Reading
 from world_model.pad import FIRE, RX
 from world_model.training.settings import TrainSettings
 from world_model.training.train import train
@@ -33,9 +34,9 @@ def toy_episode(index, length=24):
 
 @pytest.fixture(scope="session")
 def footage(tmp_path_factory):
-    """A store of 32x32 toy episodes of the three tasks, with every kind of label."""
+    """A store of 32x32 toy episodes of the three tasks, with every kind of label. It passes for the game's."""
     path = tmp_path_factory.mktemp("footage")
-    with StoreWriter(path) as writer:
+    with StoreWriter(path, reading=Reading(bundled_game=True)) as writer:
         for index in range(30):
             writer.add(toy_episode(index))
     return path

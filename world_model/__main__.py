@@ -1,38 +1,36 @@
 """A world model's life, step by step: python -m world_model prepare | train | evaluate | generate"""
 
 import pkgutil
+import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-import tyro
 
 from world_model.data.prepare import PrepareSettings
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.generate import GenerateSettings
-from world_model.runtime.cli import keep_freed_memory, one_line_errors
+from world_model.runtime.cli import keep_freed_memory, one_line_errors, parse
 from world_model.training.settings import TrainSettings
 
 # Named and not imported, so that --help does not wait for PyTorch.
-COMMANDS = {
-    PrepareSettings: "world_model.data.prepare:prepare",
-    TrainSettings: "world_model.training.train:train",
-    EvaluateSettings: "world_model.evaluation.evaluate:evaluate",
-    GenerateSettings: "world_model.generate:generate",
+COMMANDS: dict[str, tuple[type, str]] = {
+    "prepare": (PrepareSettings, "world_model.data.prepare:prepare"),
+    "train": (TrainSettings, "world_model.training.train:train_and_report"),
+    "evaluate": (EvaluateSettings, "world_model.evaluation.evaluate:evaluate"),
+    "generate": (GenerateSettings, "world_model.generate:generate"),
 }
-
-Command: Any = (
-    Annotated[PrepareSettings, tyro.conf.subcommand("prepare")]
-    | Annotated[TrainSettings, tyro.conf.subcommand("train")]
-    | Annotated[EvaluateSettings, tyro.conf.subcommand("evaluate")]
-    | Annotated[GenerateSettings, tyro.conf.subcommand("generate")]
-)
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if args is None else args) or [""]
+    if name not in COMMANDS:
+        print(f"usage: scopefps-world {{{','.join(COMMANDS)}}} [--help | options]\n")
+        for command, (kind, _) in COMMANDS.items():
+            print(f"  {command:<10}{kind.__doc__}")
+        sys.exit(0 if name in ("-h", "--help") else 2)
     keep_freed_memory()
     with one_line_errors():
-        settings = tyro.cli(Command, args=args, description=__doc__)
-        pkgutil.resolve_name(COMMANDS[type(settings)])(settings)
+        kind, function = COMMANDS[name]
+        settings: object = parse(kind, rest, f"scopefps-world {name}")
+        pkgutil.resolve_name(function)(settings)
 
 
 if __name__ == "__main__":

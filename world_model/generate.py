@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from world_model.runtime.errors import InputError, require_within
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -35,7 +37,7 @@ class GenerateSettings:
     """Make a video from each picture by playing an action file in a world."""
 
     action_path: Path
-    """A Parquet or CSV table with a row for each frame. A short one repeats its last row."""
+    """A log as `prepare` reads it, played at the world's rate. Without times, a row is a frame. The last one holds."""
     input_image: Path | None = None
     """The first frame."""
     input_image_dir: Path | None = None
@@ -72,6 +74,8 @@ class GenerateSettings:
     """Replace videos that exist."""
     resume: bool = False
     """Keep videos that exist, and make the rest."""
+    bindings: Path | None = None
+    """A TOML file that says which column of the log means what. By default, as in the world's own footage."""
 
 
 def generate(settings: GenerateSettings) -> list[Path]:
@@ -83,10 +87,9 @@ def generate(settings: GenerateSettings) -> list[Path]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from world_model.data.sources.tables import read_action_table
     from world_model.media.images import load_image
 
-    table = read_action_table(settings.action_path)
+    table = _read_actions(settings)
     for picture in videos:
         load_image(picture, (1, 1))
     if not videos:
@@ -97,9 +100,9 @@ def generate(settings: GenerateSettings) -> list[Path]:
     world, size, prompt = _load(settings)
     stride = world.codec.frames_per_latent
     if settings.max_frames <= stride:
-        raise ValueError(f"This world makes {stride} frames at a time, so max_frames must be at least {1 + stride}")
+        raise InputError(f"This world makes {stride} frames at a time, so max_frames must be at least {1 + stride}")
     frames = 1 + (settings.max_frames - 1) // stride * stride
-    actions = table.actions[np.minimum(np.arange(frames), len(table) - 1)]
+    actions = table[np.minimum(np.arange(frames), len(table) - 1)]
     pictures = list(videos)
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task("Generating", total=len(pictures))
@@ -113,13 +116,40 @@ def generate(settings: GenerateSettings) -> list[Path]:
 
 def _check(settings: GenerateSettings) -> None:
     for name, (low, high) in LIMITS.items():
-        value = getattr(settings, name)
-        if value is not None and not low <= value <= high:
-            raise ValueError(f"Expected {name} from {low} to {high}, got {value}")
+        require_within(settings, low, high, name)
     if (settings.input_image is None) == (settings.input_image_dir is None):
-        raise ValueError("Give either --input_image or --input_image_dir")
+        raise InputError("Give either --input_image or --input_image_dir")
     if settings.overwrite and settings.resume:
-        raise ValueError("Give either --overwrite or --resume")
+        raise InputError("Give either --overwrite or --resume")
+
+
+def _read_actions(settings: GenerateSettings) -> "np.ndarray":
+    """float32 (rows, 10), read as the world's own footage was."""
+    import numpy as np
+
+    from world_model.data.reading import Reading
+    from world_model.data.sources.bindings import read_bindings
+    from world_model.data.sources.logs import LogOptions
+    from world_model.data.sources.timing import at_rate
+    from world_model.data.sources.videos import read_any_log
+    from world_model.data.survey import scale_for
+    from world_model.loading import read_config
+    from world_model.pad import RX, RY
+    from world_model.release.folder import official_config
+    from world_model.runtime.hub import locate
+
+    if not settings.action_path.exists():  # before a world is downloaded
+        raise FileNotFoundError(f"No action table at {settings.action_path}")
+    folder = locate(settings.model_dir)
+    config = read_config(folder)[0] if (folder / "world.json").is_file() else official_config(None)
+    reading = config.reading or Reading()
+    bindings = reading.bindings if settings.bindings is None else read_bindings(settings.bindings)
+    table = at_rate(read_any_log(settings.action_path, LogOptions(bindings)), config.fps)
+    actions = table.actions.copy()
+    if table.mouse is not None:
+        speeds = table.mouse * config.fps
+        actions[:, [RX, RY]] += speeds / (reading.mouse_scale or scale_for(np.abs(speeds).max(1)) or 1)
+    return actions.clip(-1, 1)
 
 
 def _plan(settings: GenerateSettings) -> dict[Path, Path]:
@@ -133,7 +163,7 @@ def _plan(settings: GenerateSettings) -> dict[Path, Path]:
     # Without case, because Windows and macOS would write A.mp4 over a.mp4.
     stem, count = Counter(picture.stem.casefold() for picture in pictures).most_common(1)[0]
     if count > 1:
-        raise ValueError(f"{count} pictures would all become {stem}.mp4: rename them")
+        raise InputError(f"{count} pictures would all become {stem}.mp4: rename them")
     videos = {picture: settings.output_dir / f"{picture.stem}.mp4" for picture in pictures}
     existing = [video for video in videos.values() if video.exists()]
     if existing and not (settings.overwrite or settings.resume):
@@ -179,7 +209,10 @@ def _animate(
 
     height, width = world.config.frame_size
     # The official script crops for the size that was asked for, and then stretches to the rounded one.
-    stretched = (Image.fromarray(load_image(picture, size)).resize((width, height)) for picture in videos)
+    stretched = (
+        Image.fromarray(load_image(picture, size, world.config.picture_framing)).resize((width, height))
+        for picture in videos
+    )
     pictures = np.stack([np.asarray(picture) for picture in stretched])
     zoom = math.ceil(OVERLAY_HEIGHT / height)
     with ExitStack() as stack:

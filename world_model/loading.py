@@ -1,17 +1,22 @@
 """Opening a world from its folder."""
 
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
+from world_model.data.reading import RECORDERS_PLAYERS, Reading
+from world_model.media.framing import Framing
 from world_model.model.codec import Codec, FrameCodec
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, resolve_device
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import check_version, read_json
+from world_model.runtime.folders import restored
 from world_model.runtime.hub import locate
+from world_model.runtime.tensor_files import read_tensors
 from world_model.stepping.starts import StartBank
 from world_model.world import FORMAT_VERSION, World, WorldConfig
 
@@ -31,21 +36,62 @@ def load_world(
             return load_release(folder, device, dtype)
         raise FileNotFoundError(f"{folder} is neither a world (it has no world.json) nor a SCOPE release")
 
-    manifest = read_json(folder / "world.json")
-    version = manifest.pop("format_version", None) if isinstance(manifest, dict) else None
-    check_version(version, FORMAT_VERSION, folder / "world.json")
-    prompts = manifest.pop("prompts")
-    fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in manifest.items()}
-    config, dtype = WorldConfig(**fields), dtype or compute_dtype(device)
-    embeddings = load_file(folder / "prompts.safetensors")["embeddings"].unbind() if prompts else ()
-    return World(
+    config, prompts = read_config(folder)
+    dtype, starts = dtype or compute_dtype(device), StartBank.load(folder / "starts.npz") if config.tasks else None
+    embeddings = dict(read_tensors([folder / "prompts.safetensors"])).get("embeddings", ()) if prompts else ()
+    if len(embeddings) != len(prompts):
+        raise InputError(f"{folder} names {len(prompts)} prompts, and holds the embeddings of {len(embeddings)}")
+    world = World(
         config,
         _load_weights(ScopeTransformer, folder / "transformer", dtype).to(device),
         load_codec(folder / "codec", device, dtype),
-        StartBank.load(folder / "starts.npz") if config.tasks else None,
+        starts,
         dict(zip(prompts, embeddings, strict=True)),
         read_json(folder / "card.json"),
+        folder,
     )
+    if starts is not None and not starts.fits(world.latent_shape, len(config.tasks)):
+        raise InputError(f"{folder / 'starts.npz'} is damaged, or is another world's")
+    return world
+
+
+def read_config(folder: Path) -> tuple[WorldConfig, list[str]]:
+    """A world's `world.json`: its configuration, and the prompts that it knows."""
+    manifest = read_json(path := folder / "world.json")
+    version = manifest.pop("format_version", None) if isinstance(manifest, dict) else None
+    check_version(version, FORMAT_VERSION, path)
+    known = {field.name for field in fields(WorldConfig)} | {"prompts"}
+    if strays := manifest.keys() - known:
+        raise InputError(f"{path} has the key {min(strays)!r}, which no world has")
+    if absent := {"fps", "frame_size", "sigmas", "prompts"} - manifest.keys():
+        raise InputError(f"{path} lacks the key {min(absent)!r}")
+    prompts, reading = manifest.pop("prompts"), manifest.pop("reading", None)
+    values: dict[str, Any] = {name: _tuples(value) for name, value in manifest.items()}
+    values["text_encoder"] = restored(values.get("text_encoder"), folder)
+    config = WorldConfig(**values, reading=reading and Reading.from_json(reading))
+    try:
+        is_sound = (
+            config.fps > 0 and len(config.frame_size) == 2 and min(config.frame_size) > 0 and max(config.sigmas) <= 1
+        )
+    except (TypeError, ValueError):
+        is_sound = False
+    if not is_sound:
+        raise InputError(f"{path} is damaged: its fps, frame_size or sigmas are not what a world can have")
+    return _upgraded(config, read_json(folder / "card.json")) if version == 1 else config, prompts
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _upgraded(config: WorldConfig, card: dict[str, Any]) -> WorldConfig:
+    """Version 1 says who played its footage. That came from `record.py`, or else from a `prepare` that cropped it."""
+    players, (height, width) = set(card.get("data", {}).get("players", ())), config.frame_size
+    if players and players <= RECORDERS_PLAYERS:
+        return replace(
+            config, reading=Reading(bundled_game=True), payments=((1.0, 1),) if config.reward_range == (0, 1) else None
+        )
+    return replace(config, reading=Reading(Framing(aspect=width / height))) if players else config
 
 
 def load_codec(folder: Path, device: torch.device, dtype: torch.dtype) -> Codec:
@@ -63,8 +109,8 @@ def _load_weights(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
                 folder, dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
             )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ValueError(f"Cannot load {folder}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"Cannot load {folder}: {str(error).splitlines()[0]}") from error
     # Diffusers only warns of these, and would leave such weights without values.
     if strays := [*report["missing_keys"], *report["unexpected_keys"]]:
-        raise ValueError(f"The weights in {folder} do not fit its config.json: see {sorted(strays)[0]}")
+        raise InputError(f"The weights in {folder} do not fit its config.json: see {sorted(strays)[0]}")
     return model.eval().requires_grad_(False)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from world_model.model.transformer import PATCH
+from world_model.runtime.errors import InputError
 from world_model.stepping.clip import ClipStepper
 from world_model.stepping.interface import Stepper
 from world_model.stepping.sampling import shifted_sigmas
@@ -25,15 +26,15 @@ def reconfigured(
     config, model, token = world.config, world.transformer.config, PATCH * world.codec.cell
     height, width = (token * math.ceil(side / token) for side in size)
     if model.grid is not None and (height, width) != config.frame_size:
-        raise ValueError("This world learned its positions at {}x{}, and has no other size".format(*config.frame_size))
+        raise InputError("This world learned its positions at {}x{}, and has no other size".format(*config.frame_size))
     config = replace(config, frame_size=(height, width))
     if steps is not None and steps != len(config.sigmas):
         config = replace(config, sigmas=shifted_sigmas(steps))
     if model.causal_window is not None and (clip_frames is not None or text_guidance is not None):
-        raise ValueError("This world streams frame by frame, so it takes neither clip_frames nor text_guidance")
+        raise InputError("This world streams frame by frame, so it takes neither clip_frames nor text_guidance")
     if clip_frames is not None:
         if clip_frames <= model.frames_per_latent:
-            raise ValueError(f"A clip of this world has at least {1 + model.frames_per_latent} frames")
+            raise InputError(f"A clip of this world has at least {1 + model.frames_per_latent} frames")
         config = replace(config, clip_frames=clip_frames)
     if text_guidance is not None:
         config = replace(config, text_guidance=text_guidance)

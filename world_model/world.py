@@ -10,15 +10,23 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+from world_model.data.reading import Reading
+from world_model.media.framing import Framing
 from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
 from world_model.pad import CONTROLS
+from world_model.rewards import Band, Payments
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic, write_json
+from world_model.runtime.folders import as_path, portable
+from world_model.runtime.hub import CLONE_FILE
 from world_model.stepping.causal import CausalStepper
+from world_model.stepping.clip import LATENTS_PER_STEP, ClipStepper
 from world_model.stepping.interface import Start, Stepper
 from world_model.stepping.starts import StartBank
 
-FORMAT_VERSION = 1
+# Version 2 added the reading, the payments and the reward's bands, and made the text encoder's path relative.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,27 @@ class WorldConfig:
     text_encoder: str | None = None  # the folder or Hub id that embeds new prompts
     clip_frames: int = 81  # the length of clip that a bidirectional world was trained on
     text_guidance: float = 1.0  # against the release's negative prompt
+    reward_bands: tuple[Band, ...] = ()  # what each logit of the reward head spans; by default one, the whole range
+    payments: Payments | None = None  # None if the footage's rewards were not a few discrete amounts
+    reading: Reading | None = None  # None if a program of the user's wrote the footage
+
+    @property
+    def bands(self) -> tuple[Band, ...]:
+        return self.reward_bands or ((self.reward_range,) if self.reward_range else ())
+
+    @property
+    def is_of_bundled_game(self) -> bool:
+        return self.reading is not None and self.reading.bundled_game
+
+    @property
+    def framing(self) -> Framing:
+        """How a picture of the world's own game becomes a frame."""
+        return Framing() if self.reading is None else self.reading.framing
+
+    @property
+    def picture_framing(self) -> Framing | None:
+        """The same for a start or a goal. Only a world of a user's game takes it for a screenshot of that game."""
+        return None if self.reading is None or self.reading.bundled_game else self.reading.framing
 
 
 @dataclass
@@ -43,6 +72,7 @@ class World:
     starts: StartBank | None = None
     prompts: dict[str, Tensor] = field(default_factory=dict)  # embedded, (words, text_dim); the first is the default
     card: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = None  # where it was loaded from
 
     @property
     def device(self) -> torch.device:
@@ -52,25 +82,36 @@ class World:
     def tasks(self) -> tuple[str, ...]:
         return self.config.tasks
 
+    @property
+    def frames_per_step(self) -> int:
+        stride = self.transformer.config.frames_per_latent
+        is_clip = self.transformer.config.causal_window is None
+        return stride * min(LATENTS_PER_STEP, (self.config.clip_frames - 1) // stride) if is_clip else stride
+
     @cached_property
     def latent_shape(self) -> tuple[int, int, int]:
         """(channels, h, w) of one latent frame."""
         height, width = self.config.frame_size
         return self.transformer.config.latent_channels, height // self.codec.cell, width // self.codec.cell
 
-    def stepper(self, batch_size: int, guidance: float = 1.0, prompt: str | None = None) -> Stepper:
-        """A batch of dreams. `guidance` is the Action-CFG scale, and 1 turns it off."""
-        if self.transformer.config.causal_window is None:
-            from world_model.stepping.clip import ClipStepper
+    def stepper(
+        self, batch_size: int, guidance: float = 1.0, prompt: str | None = None, decodes: bool = True
+    ) -> Stepper:
+        """A batch of dreams. `guidance` is the Action-CFG scale, and 1 turns it off.
 
+        Without `decodes`, a step gives latents and no frames.
+        """
+        if not decodes and (self.transformer.config.causal_window is None or self.codec.frames_per_latent > 1):
+            raise InputError("Only a streaming world with a latent for each frame can skip its decoder")
+        if self.transformer.config.causal_window is None:
             return ClipStepper(self, batch_size, guidance, prompt)
-        return CausalStepper(self, batch_size, guidance, self.text(prompt))
+        return CausalStepper(self, batch_size, guidance, self.text(prompt), decodes)
 
     def text(self, prompt: str | None = None) -> Tensor | None:
         """The embedded prompt, (1, words, text_dim), or None in a world without text."""
         if self.transformer.config.text_dim is None:
             if prompt:
-                raise ValueError("This world was trained without captions, so it takes no prompt")
+                raise InputError("This world was trained without captions, so it takes no prompt")
             return None
         prompt = next(iter(self.prompts), "") if prompt is None else prompt
         if prompt not in self.prompts:
@@ -116,6 +157,9 @@ class World:
                 save_file({"embeddings": embeddings}, partial / "prompts.safetensors")
             write_json(partial / "card.json", self.card)
             manifest = {"format_version": FORMAT_VERSION, **asdict(self.config), "prompts": list(self.prompts)}
+            manifest["text_encoder"] = portable(as_path(self.config.text_encoder), folder)
+            if self.folder is not None and (self.folder / CLONE_FILE).exists():
+                shutil.copyfile(self.folder / CLONE_FILE, partial / CLONE_FILE)
             write_json(partial / "world.json", manifest)
             for weights in partial.rglob("*.safetensors"):  # Written for their owner alone, whatever the umask.
                 shutil.copymode(partial / "world.json", weights)

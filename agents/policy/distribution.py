@@ -1,47 +1,75 @@
-"""The pad's action distribution: Gaussian sticks and Bernoulli buttons, with exact log-probabilities."""
+"""The pad's action distribution: each control takes one of a few levels, so it can learn keys as well as flicks."""
 
-import math
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from stable_baselines3.common.distributions import DiagGaussianDistribution
-from torch import Tensor, nn
+from stable_baselines3.common.distributions import Distribution
+from torch import Tensor
 
-from world_model.pad import BUTTONS, STICKS
+from world_model.pad import BUTTONS, CONTROLS
 
-LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Finer near rest, where aiming happens. A button takes only 0 and 1.
+LEVELS = (-1.0, -0.6, -0.3, -0.12, -0.04, 0.0, 0.04, 0.12, 0.3, 0.6, 1.0)
+FORBIDDEN = -1e4
 
 
-class PadDistribution(DiagGaussianDistribution):
-    """Actions are (B, 10): unclipped sticks, then buttons as 0 or 1.
+def allowed_levels(key_directions: Mapping[int, set[int]]) -> Tensor:
+    """bool (10, levels). A control that only keys drive takes just the levels that keys can give."""
+    ways = dict.fromkeys(range(BUTTONS.start, BUTTONS.stop), frozenset({1})) | dict(key_directions)
+    return torch.tensor(
+        [[control not in ways or level in (0, *ways[control]) for level in LEVELS] for control in range(len(CONTROLS))]
+    )
+
+
+def level_shares(actions: Tensor, allowed: Tensor) -> Tensor:
+    """(B, 10) -> (B, 10, levels): each value shared between its two nearest allowed levels, keeping its mean."""
+    gaps = actions.new_tensor(LEVELS) - actions[..., None]
+    above, upper = gaps.masked_fill((gaps < 0) | ~allowed, 1e6).min(-1)
+    below, lower = (-gaps).masked_fill((gaps > 0) | ~allowed, 1e6).min(-1)
+    share = torch.where(above == 0, 1, below / (above + below))[..., None]
+    return (F.one_hot(upper, len(LEVELS)) * share + F.one_hot(lower, len(LEVELS)) * (1 - share)) * allowed
+
+
+class PadDistribution(Distribution):
+    """Actions are (B, 10), the levels themselves.
 
     The formulas are written out because torch.distributions checks its arguments on the host, which a CUDA graph
     cannot capture.
     """
 
-    def proba_distribution_net(self, latent_dim: int, log_std_init: float = 0.0) -> tuple[nn.Module, nn.Parameter]:
-        return nn.Linear(latent_dim, self.action_dim), nn.Parameter(torch.full((STICKS.stop,), log_std_init))
+    def __init__(self, levels: Tensor) -> None:
+        self.levels = levels
 
-    def proba_distribution(self, mean_actions: Tensor, log_std: Tensor) -> Self:
-        self.means, self.logits, self.log_std = mean_actions[:, STICKS], mean_actions[:, BUTTONS], log_std
+    def proba_distribution(self, logits: Tensor) -> Self:
+        """logits: (B, 10, levels)."""
+        self.log_chances = logits.log_softmax(-1)
         return self
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        deviations = (actions[:, STICKS] - self.means) * torch.exp(-self.log_std)
-        sticks = -0.5 * deviations.square() - self.log_std - LOG_SQRT_TWO_PI
-        buttons = F.logsigmoid(torch.where(actions[:, BUTTONS] > 0, self.logits, -self.logits))
-        return sticks.sum(1) + buttons.sum(1)
+        chosen = (actions[..., None] - self.levels).abs().argmin(-1, keepdim=True)
+        return self.log_chances.gather(-1, chosen).sum((1, 2))
 
     def entropy(self) -> Tensor:
-        sticks = self.log_std + LOG_SQRT_TWO_PI + 0.5
-        buttons = F.softplus(self.logits) - self.logits * self.logits.sigmoid()
-        return sticks.sum() + buttons.sum(1)
+        return -(self.log_chances.exp() * self.log_chances).sum((1, 2))
+
+    def divergence_from(self, other: Self) -> Tensor:
+        return (self.log_chances.exp() * (self.log_chances - other.log_chances)).sum((1, 2))
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        noise = torch.randn(self.means.shape, generator=generator, device=self.means.device)
-        chance = torch.rand(self.logits.shape, generator=generator, device=self.means.device)
-        return torch.cat([self.means + noise * self.log_std.exp(), (chance < self.logits.sigmoid()).float()], dim=1)
+        uniform = torch.rand(self.log_chances.shape, generator=generator, device=self.levels.device).clamp(min=1e-20)
+        return self.levels[(self.log_chances - (-uniform.log()).log()).argmax(-1)]
 
     def mode(self) -> Tensor:
-        return torch.cat([self.means, (self.logits > 0).float()], dim=1)
+        return self.levels[self.log_chances.argmax(-1)]
+
+    def proba_distribution_net(self, *_: Any) -> Any:
+        raise NotImplementedError("PadPolicy builds its own layers")
+
+    def actions_from_params(self, logits: Tensor, deterministic: bool = False) -> Tensor:
+        return self.proba_distribution(logits).get_actions(deterministic)
+
+    def log_prob_from_params(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        actions = self.actions_from_params(logits)
+        return actions, self.log_prob(actions)

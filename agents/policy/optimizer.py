@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from world_model.runtime.optimizers import SMALLEST_MATRIX_SIDE, Muon
+from world_model.runtime.optimizers import Muon, suits_muon
 
 MUON_RATE_FACTOR = 3
 MUON_MOMENTUM = 0.9
@@ -15,11 +15,11 @@ MUON_MOMENTUM = 0.9
 class MuonAdam(torch.optim.Adam):
     """Muon for the hidden matrices and Adam for the rest, as the single optimiser that SB3 expects."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float | Tensor) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float | Tensor, weight_decay: float = 0.05) -> None:
         everything = list(parameters)
         super().__init__(everything, lr, eps=1e-5, fused=True, capturable=everything[0].is_cuda)
-        self.matrices = [each for each in everything if min(len(each), each.shape[1:].numel()) >= SMALLEST_MATRIX_SIDE]
-        self.muon = Muon(self.matrices, torch.zeros(()), MUON_MOMENTUM)
+        self.matrices = [each for each in everything if suits_muon(each)]
+        self.muon = Muon(self.matrices, torch.zeros(()), MUON_MOMENTUM, weight_decay)
 
     def create_state(self) -> None:
         """Both optimisers would do this at their first step, too late to restore a checkpoint into."""

@@ -9,12 +9,22 @@ from stable_baselines3.common import utils
 from stable_baselines3.common.callbacks import BaseCallback
 from torch import Tensor
 
+from agents.policy import PadPolicy
 from agents.policy.optimizer import MuonAdam
 from agents.ppo.rollouts import DeviceRollouts
 from agents.vec_env import SB3VecEnv
+from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import graphed
 
-DIAGNOSTICS = ("loss", "policy_gradient_loss", "value_loss", "entropy_loss", "approx_kl", "clip_fraction")
+DIAGNOSTICS = (
+    "loss",
+    "policy_gradient_loss",
+    "value_loss",
+    "entropy_loss",
+    "approx_kl",
+    "clip_fraction",
+    "kl_from_clone",
+)
 
 
 class DevicePPO(PPO):
@@ -24,23 +34,30 @@ class DevicePPO(PPO):
     """
 
     rollout_buffer: Any
+    policy: PadPolicy
 
     def _setup_model(self) -> None:
         if self.use_sde or self.target_kl is not None or self.clip_range_vf is not None:
-            raise ValueError("DevicePPO does not support use_sde, target_kl or clip_range_vf")
+            raise InputError("DevicePPO does not support use_sde, target_kl or clip_range_vf")
         if self.n_steps * self.n_envs % self.batch_size:
-            raise ValueError(f"batch_size {self.batch_size} must divide the {self.n_steps * self.n_envs}-step rollout")
+            raise InputError(f"batch_size {self.batch_size} must divide the {self.n_steps * self.n_envs}-step rollout")
         self.rollout_buffer_class = DeviceRollouts  # type: ignore[assignment]
         super()._setup_model()
-        if self.policy.optimizer_class is not MuonAdam or self.policy.optimizer_kwargs:
-            raise ValueError("DevicePPO needs a PadPolicy with its own optimiser, which a CUDA graph can hold")
+        if self.policy.optimizer_class is not MuonAdam:
+            raise InputError("DevicePPO needs a PadPolicy with its own optimiser, which a CUDA graph can hold")
         # Schedules are tensors, because a graph would freeze a Python number.
         rate, self._clip = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
-        self.policy.optimizer = MuonAdam(self.policy.parameters(), rate)
+        self.policy.optimizer = MuonAdam(self.policy.parameters(), rate, **self.policy.optimizer_kwargs)
         self.policy.optimizer.create_state()
+        self._clone: PadPolicy | None = None
+        self._pull, self._steering, self._steer_from = 0.0, torch.ones((), device=self.device), 0
         self._graphed_act = graphed(self._act, self.device)
         self._graphed_value = graphed(self._value, self.device)
         self._graphed_update = graphed(self._update, self.device)
+
+    def hold_near(self, clone: PadPolicy, pull: float, steer_from: int = 0) -> None:
+        """Adds `pull` times the exact KL divergence from `clone`. Up to step `steer_from`, only the value learns."""
+        self._clone, self._pull, self._steer_from = clone, pull, steer_from
 
     def set_random_seed(self, seed: int | None = None) -> None:
         # SB3 would also confine the whole process to cuDNN's deterministic, slower algorithms.
@@ -50,9 +67,8 @@ class DevicePPO(PPO):
 
     def training_state(self) -> dict[str, Tensor]:
         """Every tensor that an update changes: the weights and the optimiser's moments. Copy into them to restore."""
-        state = {}
+        state = {name: tensor.detach() for name, tensor in self.policy.weights().items()}
         for name, parameter in self.policy.named_parameters():
-            state[name] = parameter.detach()
             state |= {f"{name}.{key}": value for key, value in self.policy.optimizer.state[parameter].items()}
         return state
 
@@ -69,9 +85,11 @@ class DevicePPO(PPO):
             observations, rewards, terminated, truncated, info = env.envs.step(actions.clamp(-1, 1))
             dones = terminated | truncated
             buffer.rewards[step], buffer.dones[step] = rewards, dones
-            # On a GPU, valuing every row costs less than asking whether any was cut short.
-            cut = truncated & ~terminated
-            buffer.final_values[step] = self._graphed_value(info["final_obs"]) * cut if cut.is_cuda or cut.any() else 0
+            buffer.survival[step] = 1 - info["death_chance"]
+            if dones.is_cuda:  # valuing every row costs less than asking which have ended
+                buffer.final_values[step] = self._graphed_value(info["final_obs"])
+            elif dones.any():
+                buffer.final_values[step, dones] = self._value(info["final_obs"][dones])
             self._last_obs = observations  # type: ignore[assignment]
             self.num_timesteps += env.num_envs
             callback.update_locals(locals())
@@ -86,6 +104,7 @@ class DevicePPO(PPO):
         rate, clip = self.lr_schedule(remaining), self.clip_range(remaining)  # type: ignore[operator]
         self.policy.optimizer.param_groups[0]["lr"].fill_(rate)
         self._clip.fill_(clip)
+        self._steering.fill_(self.num_timesteps > self._steer_from)
         self.policy.set_training_mode(True)
         size, totals = self.n_steps * self.n_envs, torch.zeros(len(DIAGNOSTICS), device=self.device)
         for _ in range(self.n_epochs):
@@ -96,7 +115,6 @@ class DevicePPO(PPO):
         means = totals / (self.n_epochs * size // self.batch_size)
         logs = {f"train/{name}": mean for name, mean in zip(DIAGNOSTICS, means, strict=True)}
         logs["train/explained_variance"] = 1 - buffer.advantages.var() / buffer.returns.var()
-        logs["train/std"] = self.policy.log_std.detach().exp().mean()
         logs["rollout/reward_per_step"] = buffer.rewards.mean()
         for name, value in zip(logs, torch.stack(list(logs.values())).tolist(), strict=True):
             self.logger.record(name, value)
@@ -114,16 +132,22 @@ class DevicePPO(PPO):
     def _update(self, indices: Tensor) -> Tensor:
         """One optimiser step on a minibatch; returns the DIAGNOSTICS."""
         batch = self.rollout_buffer.samples(indices)
-        values, log_probs, entropy = self.policy.evaluate_actions(batch.observations, batch.actions)
-        assert entropy is not None
+        distribution, values = self.policy.judge(batch.observations)
+        log_probs, entropy = distribution.log_prob(batch.actions), distribution.entropy()
         advantages = batch.advantages
         if self.normalize_advantage:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_ratio = log_probs - batch.old_log_prob
         ratio = log_ratio.exp()
         policy_loss = -torch.min(advantages * ratio, advantages * ratio.clamp(1 - self._clip, 1 + self._clip)).mean()
-        value_loss, entropy_loss = F.mse_loss(values.flatten(), batch.returns), -entropy.mean()
-        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        value_loss, entropy_loss = F.mse_loss(values, batch.returns), -entropy.mean()
+        loss = self._steering * policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        strayed = torch.zeros_like(loss)
+        if self._clone is not None:
+            with torch.no_grad():
+                anchor = self._clone.get_distribution(batch.observations)
+            strayed = distribution.divergence_from(anchor).mean()
+            loss = loss + (self._pull + 1 - self._steering) * strayed
 
         self.policy.optimizer.zero_grad()
         loss.backward()
@@ -131,8 +155,8 @@ class DevicePPO(PPO):
         self.policy.optimizer.step()
         with torch.no_grad():
             approx_kl, clipped = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > self._clip).float().mean()
-            return torch.stack([loss, policy_loss, value_loss, entropy_loss, approx_kl, clipped])
+            return torch.stack([loss, policy_loss, value_loss, entropy_loss, approx_kl, clipped, strayed])
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["_last_obs", "_clip", "_graphed_act", "_graphed_value", "_graphed_update"]
+        ours = ["_last_obs", "_clip", "_clone", "_steering", "_graphed_act", "_graphed_value", "_graphed_update"]
         return super()._excluded_save_params() + ours

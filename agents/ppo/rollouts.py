@@ -28,14 +28,14 @@ class DeviceRollouts:
         self.values, self.log_probs, self.rewards, self.advantages, self.returns = (
             torch.zeros(steps, n_envs, device=device) for _ in range(5)
         )
-        # The value of the last observation of an episode that was cut short here, else 0.
-        self.final_values = torch.zeros(steps, n_envs, device=device)
+        # The value of the last observation of an episode that ended here, and the chance of outliving the step.
+        self.final_values, self.survival = torch.zeros(2, steps, n_envs, device=device)
         self.dones = torch.zeros(steps, n_envs, dtype=torch.bool, device=device)
 
     def compute_returns_and_advantage(self, last_values: Tensor) -> None:
         """Generalised advantage estimation; `last_values` (envs,) are those of the observations after the rollout."""
         next_values = torch.where(self.dones, self.final_values, torch.cat([self.values[1:], last_values[None]]))
-        self.advantages.copy_(self.rewards + self.gamma * next_values - self.values)
+        self.advantages.copy_(self.rewards + self.gamma * self.survival * next_values - self.values)
         carry = self.gamma * self.gae_lambda * ~self.dones
         for step in reversed(range(len(carry) - 1)):
             self.advantages[step].addcmul_(carry[step], self.advantages[step + 1])

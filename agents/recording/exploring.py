@@ -126,7 +126,9 @@ class BlinkingPlayer:
         return self.sighted[start : start + length]
 
 
-def choose_player(rng: np.random.Generator, in_level: bool, policy: Player | None) -> tuple[str, Player]:
+def choose_player(
+    rng: np.random.Generator, in_level: bool, policy: Player | None, has_script: bool = True
+) -> tuple[str, Player]:
     """A player for one episode, and its name. Those that look at the screen are `BlinkingPlayer`s."""
     # Shares of episodes. Random players die early, so they play a smaller share of the frames.
     if in_level:
@@ -135,7 +137,8 @@ def choose_player(rng: np.random.Generator, in_level: bool, policy: Player | Non
         shares = {"uniform": 0.08, "sticky": 0.47, "script": 0.12, "noisy script": 0.33}
     else:
         shares = {"uniform": 0.03, "sticky": 0.22, "noisy script": 0.1, "policy": 0.45, "noisy policy": 0.2}
-    name = str(rng.choice(list(shares), p=list(shares.values())))
+    shares = {name: share for name, share in shares.items() if has_script or "script" not in name}
+    name = str(rng.choice(list(shares), p=np.array([*shares.values()]) / sum(shares.values())))
     if name == "uniform":
         return name, RandomPlayer()
     if name == "sticky":
@@ -145,6 +148,11 @@ def choose_player(rng: np.random.Generator, in_level: bool, policy: Player | Non
         player = NoisyPlayer(player, rng.uniform(0.1, 1))
     gives_up = rng.uniform(30, 450) if name.endswith("script") and rng.random() < 0.3 else np.inf
     return name, BlinkingPlayer(player, gives_up)
+
+
+def middling_player(rng: np.random.Generator, in_level: bool) -> Player:
+    """A script with an unsteady hand that always looks at the screen. It scores about half of the full script."""
+    return NoisyPlayer(_varied_script(rng, in_level), rng.uniform(0.4, 1))
 
 
 def _varied_script(rng: np.random.Generator, in_level: bool) -> ScriptedPlayer:

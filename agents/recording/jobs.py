@@ -6,23 +6,22 @@ its name, so the result is the same for any number of workers, and a stopped run
 
 import hashlib
 import math
-import multiprocessing
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-from rich.progress import MofNCompleteColumn, Progress
-
-from agents.recording.worker import Job, play_job, start_worker
+from agents.games import is_bundled
+from agents.recording.worker import Cast, Job, Recorder
 from scope_env import TASKS
 from scope_env.real.scenes import LEVELS, check_scene
 from world_model.data import ClipInfo, Store
 from world_model.data.store import stored_names
+from world_model.runtime.cores import usable_cores
+from world_model.runtime.display import display
+from world_model.runtime.errors import InputError, require_within
+from world_model.runtime.folders import claimed
+from world_model.runtime.pool import map_in_processes
 
 JOB_FRAMES = 2000  # about a second's work, which bounds the wait for the last worker
 TRAINING_LEVELS = LEVELS[:12]
@@ -42,24 +41,40 @@ class RecordSettings:
     seed: int = 0
     """Another seed adds other episodes to the same store."""
     workers: int | None = None
-    """Processes to play in. Default: one a core."""
+    """Processes to play in. Default: one a core, or one for your own game."""
     policy: Path | None = None
     """A trained agent's folder or weights file. It then plays most episodes of the tasks."""
+    game: str | None = None
+    """Your game in place of the bundled one: a Gymnasium id, module:function or file.py:function."""
+    player: Cast = "mixed"
+    """middling is an unsteady script alone, without object masks: footage like a person's, to clone."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 1, MAX_FRAMES, "frames", "workers")
+        require_within(self, 0, math.inf, "seed")
+        is_own = self.game is not None and not is_bundled(self.game)
+        if self.player == "middling" and (is_own or self.policy):
+            raise InputError("--player middling is a script for the bundled game, so --game and --policy do not apply")
+        if is_own and self.scenes != RecordSettings.scenes and len(self.scenes) != 1:
+            raise InputError("With --game, --scenes is the one name to give its clips")
 
 
 def record(settings: RecordSettings) -> Store:
     """Plays until the store holds `settings.frames` frames of this seed and policy, and returns it."""
-    from scope_env.real.worker import usable_cores
-
-    workers = usable_cores() if settings.workers is None else settings.workers
-    if not 1 <= settings.frames <= MAX_FRAMES or workers < 1:
-        raise ValueError(f"Expected 1 to {MAX_FRAMES:,} frames and at least one worker")
-    quotas, series = frames_by_scene(settings.scenes, settings.frames), _series(settings)
-    settings.out.mkdir(parents=True, exist_ok=True)
-    with _sole_recorder(settings.out, series):
+    recorder = Recorder(settings.out, settings.policy, settings.game, settings.player)
+    if recorder.is_bundled:
+        quotas = frames_by_scene(settings.scenes, settings.frames)
+    else:
+        quotas = {"default" if settings.scenes == RecordSettings.scenes else settings.scenes[0]: settings.frames}
+    # A user's game may well allow only one copy of itself.
+    workers, series = settings.workers or (usable_cores() if recorder.is_bundled else 1), _series(settings)
+    # Two runs of one series would each record the same missing episodes. Other series may share the store.
+    with claimed(settings.out, record=None, lock=f".{series}.lock"), display() as bar:
         jobs = _missing_jobs(series, quotas, _clips_in(settings.out))
-        if jobs:
-            _run(jobs, settings, min(workers, len(jobs)))
+        done = max(0, settings.frames - sum(job.frames for job in jobs))
+        line = bar.add_task("Recording", total=settings.frames, completed=done)
+        for frames in map_in_processes(recorder, jobs, min(workers, len(jobs))) if jobs else ():
+            bar.advance(line, frames)
     return Store(settings.out)
 
 
@@ -73,13 +88,13 @@ def frames_by_scene(scenes: tuple[str, ...], frames: int) -> dict[str, int]:
         except ValueError:
             weight = math.nan
         if not 0 < weight < math.inf:
-            raise ValueError(f"Expected a scene as NAME or NAME=WEIGHT with a positive weight, got {entry!r}")
+            raise InputError(f"Expected a scene as NAME or NAME=WEIGHT with a positive weight, got {entry!r}")
         group = TRAINING_LEVELS if name == "levels" else (name,)
         for scene in group:
             check_scene(scene)
             weights[scene] = weights.get(scene, 0) + weight / len(group)
     if not weights:
-        raise ValueError("Expected at least one scene")
+        raise InputError("Expected at least one scene")
     totals = list(accumulate(weights.values(), initial=0))
     edges = [round(frames * total / totals[-1]) for total in totals]
     return {scene: stop - start for scene, (start, stop) in zip(weights, pairwise(edges), strict=True)}
@@ -87,20 +102,13 @@ def frames_by_scene(scenes: tuple[str, ...], frames: int) -> dict[str, int]:
 
 def _series(settings: RecordSettings) -> str:
     """What the names of this run's clips begin with. A policy is known by its weights, since folders get reused."""
+    series = f"seed{settings.seed}" + "-middling" * (settings.player == "middling")
+    if settings.game is not None and not is_bundled(settings.game):
+        series += f"-game{hashlib.sha256(Path(settings.game).name.encode()).hexdigest()[:8]}"
     if settings.policy is None:
-        return f"seed{settings.seed}"
+        return series
     weights = settings.policy / "policy.safetensors" if settings.policy.is_dir() else settings.policy
-    return f"seed{settings.seed}-policy{hashlib.sha256(weights.read_bytes()).hexdigest()[:8]}"
-
-
-@contextmanager
-def _sole_recorder(store: Path, series: str) -> Iterator[None]:
-    """Two runs of one series would each record the same missing episodes."""
-    try:
-        with FileLock(store / f".{series}.lock", blocking=False):
-            yield
-    except Timeout:
-        raise FileExistsError(f"Another process is recording the same episodes into {store}") from None
+    return f"{series}-policy{hashlib.sha256(weights.read_bytes()).hexdigest()[:8]}"
 
 
 def _clips_in(store: Path) -> list[ClipInfo]:
@@ -123,24 +131,3 @@ def _missing_jobs(series: str, quotas: dict[str, int], clips: list[ClipInfo]) ->
             if (missing := min(JOB_FRAMES, quota - first) - recorded[name]) > 0:
                 jobs.append(((first + JOB_FRAMES / 2) / quota, Job(name, scene, missing, next_episode[name])))
     return [job for _, job in sorted(jobs)]
-
-
-def _run(jobs: list[Job], settings: RecordSettings, workers: int) -> None:
-    # Not forked: the caller may hold threads or a CUDA context.
-    context = multiprocessing.get_context("spawn")
-    lifeline, our_end = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(workers, context, start_worker, (lifeline,))
-    try:
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
-            done = settings.frames - sum(job.frames for job in jobs)
-            bar = progress.add_task("Recording", total=settings.frames, completed=max(done, 0))
-            frames = {pool.submit(play_job, settings.out, settings.policy, job): job.frames for job in jobs}
-            for finished in as_completed(frames):
-                finished.result()
-                progress.advance(bar, frames[finished])
-        pool.shutdown()
-    except BrokenExecutor as error:
-        raise ChildProcessError("A recording process was killed. Run the same command again to resume") from error
-    finally:
-        our_end.close()  # after an error or Ctrl-C, there is no reason to wait for jobs: the store survives a kill
-        pool.shutdown()

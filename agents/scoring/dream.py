@@ -7,67 +7,94 @@ import gymnasium
 import torch
 from gymnasium.vector import VectorEnv
 
+from agents.games import Game
+from agents.players import Player
 from agents.policy.network import PadPolicy
-from agents.scoring.game import Episodes
+from agents.scoring.game import Played, episode_seeds, play_in_game
 from agents.settings import DreamSettings
 from agents.view import AgentView
 from scope_env import EPISODE_STEPS, TASKS
 from scope_env.rewards import CHOICES
 from world_model import load_world
+from world_model.data.reading import Habitat, Reading
 from world_model.pad import CONTROLS
+from world_model.rewards import usual_payment
+from world_model.runtime.errors import InputError
+from world_model.runtime.hub import CLONE_FILE
 
 PICTURE = "picture"  # the task's name when dreams begin from the user's image
 
 
-def choose_tasks(task: str | None, available: tuple[str, ...]) -> tuple[str, ...]:
+def choose_tasks(task: str | None, available: tuple[str, ...], scored: tuple[str, ...]) -> tuple[str, ...]:
     if task is None:
         return available[:1]
     if task == "all":  # a world may also hold scenery in which nothing is scored
-        return tuple(name for name in available if name in TASKS) or available
+        return tuple(name for name in available if name in scored) or available
     if task not in available:
-        raise ValueError(f"Unknown task {task!r}: expected 'all' or one of {', '.join(available)}")
+        raise InputError(f"Unknown task {task!r}: expected 'all' or one of {', '.join(available)}")
     return (task,)
 
 
 class Dreams:
-    def __init__(self, settings: DreamSettings, device: torch.device, max_rows: int) -> None:
+    def __init__(self, settings: DreamSettings, device: torch.device, max_rows: int, needs_reward: bool = True) -> None:
         """`max_rows` is the largest batch that the device is known to hold."""
         self.settings, self.max_rows = settings, max_rows
         self.world = load_world(settings.world, device)
         self.has_own_reward = settings.reward is not None or settings.goal is not None
-        if self.world.config.reward_range is None and not self.has_own_reward:
+        if (
+            self.world.config.reward_range is None
+            and not self.world.config.has_endings
+            and not self.has_own_reward
+            and needs_reward
+        ):
             choices = "; ".join(f"--reward {name} ({meaning})" for name, meaning in CHOICES.items())
-            raise ValueError(f"This world's footage had no rewards, so choose one: {choices}")
+            raise InputError(f"This world's footage had no rewards, so choose one: {choices}")
         if settings.image is None and not self.world.tasks:
-            raise ValueError("This world has no starts of its own: pass --image with a picture to begin from")
+            raise InputError("This world has no starts of its own: pass --image with a picture to begin from")
         if settings.image is not None and settings.task is not None:
-            raise ValueError("--image and --task both say where dreams begin: pass one of them")
-        self.tasks = (PICTURE,) if settings.image else choose_tasks(settings.task, self.world.tasks)
+            raise InputError("--image and --task both say where dreams begin: pass one of them")
+        clone = self.world.folder and self.world.folder / CLONE_FILE
+        self.clone_file = clone if clone and clone.exists() else None
+        scored = TASKS if self.world.config.is_of_bundled_game else ()
+        self.tasks = (PICTURE,) if settings.image else choose_tasks(settings.task, self.world.tasks, scored)
+        self.episode_steps = EPISODE_STEPS
         self._exams: dict[int, AgentView] = {}
 
     @property
-    def fps(self) -> float:
-        """Steps a second, once episodes have been played."""
-        return next(iter(self._exams.values())).metadata["render_fps"]
+    def habitat(self) -> Habitat:
+        config = self.world.config
+        return Habitat(config.reading or Reading(), config.frame_size, config.fps / self.world.frames_per_step)
+
+    @property
+    def reward_unit(self) -> float:
+        return 1.0 if self.has_own_reward else usual_payment(self.world.config.payments)
 
     def make(self, rows: int, length: int = 0) -> VectorEnv:
         """Dreams of `length` steps from anywhere in an episode, or whole episodes if it is 0."""
-        settings = self.settings
-        options: dict[str, Any] = {name: getattr(settings, name) for name in ("reward", "goal", "guidance", "prompt")}
-        options |= {"image": settings.image} if settings.image else {"task": self.tasks}
-        return gymnasium.make_vec(
-            "ScopeFPS-v0",
-            rows,
-            world=self.world,
-            tensors=True,
-            autoreset_mode="SameStep",
-            starts="anywhere" if length else "episode",
-            max_episode_steps=length or EPISODE_STEPS,
-            **options,
+        where: dict[str, Any] = (
+            {} if self.settings.image else {"task": self.tasks, "starts": "anywhere" if length else "episode"}
+        )
+        batched: dict[str, Any] = {
+            "tensors": True,
+            "autoreset_mode": "SameStep",
+            "max_episode_steps": length or self.episode_steps,
+        }
+        return gymnasium.make_vec("ScopeFPS-v0", rows, **self._options(), **where, **batched)
+
+    def _options(self) -> dict[str, Any]:
+        given = {name: getattr(self.settings, name) for name in ("reward", "goal", "image", "guidance", "prompt")}
+        return given | {"world": self.world, "expected_reward": True}
+
+    def _make_single(self, task: str, labels: bool) -> gymnasium.Env:
+        return gymnasium.make(
+            "ScopeFPS-v0", self.episode_steps, task=None if task == PICTURE else task, **self._options()
         )
 
-    def play(self, policy: PadPolicy | None, episodes: int, seed: int) -> dict[str, Episodes]:
+    def play(self, policy: PadPolicy | Player | None, episodes: int, seed: int) -> dict[str, Played]:
         """Whole episodes of each task, by `policy` or, if there is none, by uniform random input."""
+        if not isinstance(policy, PadPolicy | None):  # It takes one frame at a time.
+            seeds, game = episode_seeds(seed, episodes), Game(self._make_single)
+            return {task: play_in_game(policy, game, task, seeds) for task in self.tasks}
         count = len(self.tasks)
         rounds = math.ceil(episodes / max(1, self.max_rows // count))
         used = math.ceil(episodes / rounds) * count
@@ -79,7 +106,7 @@ class Dreams:
         played = [self._play_round(self._exams[rows], policy, seed + i * rows, generator) for i in range(rounds)]
         returns, lengths = (torch.cat([one[column][:used] for one in played]).view(-1, count) for column in (0, 1))
         return {
-            task: Episodes(
+            task: Played(
                 returns[:episodes, row].tolist(),
                 lengths[:episodes, row].tolist(),
                 list(played[0][2][row, : int(lengths[0, row])].numpy()),

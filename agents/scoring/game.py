@@ -1,28 +1,28 @@
-"""Playing whole episodes in the real game, and what they add up to."""
+"""Playing whole episodes in a game, and what they add up to."""
 
 import copy
 import math
-import os
+import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 
 import gymnasium
 import numpy as np
 import torch
 
-from agents.players import BLIND_PATTERNS, Player
-from scope_env import EPISODE_STEPS
+from agents.games import Game
+from agents.players import Player
+from world_model.media.framing import Fit
+from world_model.runtime.cores import usable_cores
 
-# An engine is a process of its own, so threads play in parallel until Python's share of a step fills a core.
-MAX_THREADS = 4
 SPARE_ENGINES = 2  # for each thread; ViZDoom's engine dies now and then
+FILMED_STEPS, FILMED_HEIGHT = 600, 192
 
 
 @dataclass
-class Episodes:
+class Played:
     returns: list[float]
     lengths: list[int]
     frames: list[np.ndarray] = field(default_factory=list)  # of the first episode, uint8 (H, W, 3)
@@ -40,36 +40,40 @@ class Episodes:
         return sum(self.returns) / sum(self.lengths)
 
 
-def game_is_installed() -> bool:
-    return find_spec("vizdoom") is not None
-
-
 def episode_seeds(seed: int, count: int) -> list[int]:
     """Seeds for `count` episodes. Neighbouring values of `seed` share none of them."""
     return np.random.SeedSequence(seed).generate_state(count).tolist()
 
 
-def play_in_game(player: Player, task: str, seeds: Sequence[int], labels: bool = False) -> Episodes:
-    """One episode a seed. The result does not depend on the number of cores. `labels` is for players that read them."""
-    waiting, played = deque(enumerate(seeds)), Episodes([0.0] * len(seeds), [0] * len(seeds))
+def play_in_game(
+    player: Player, game: Game, task: str, seeds: Sequence[int], labels: bool = False, seconds: float = math.inf
+) -> Played:
+    """One episode a seed. The result does not depend on the number of cores.
+
+    `labels` is for players that read them. After `seconds` no further episode begins, though the first always does.
+    """
+    waiting, deadline = deque(enumerate(seeds)), time.monotonic() + seconds
+    results: dict[int, tuple[float, int]] = {}
+    film: list[np.ndarray] = []
 
     def play(env: gymnasium.Env, own: Player, index: int, seed: int) -> None:
         frame, info = env.reset(seed=seed)
-        own.reset(np.random.default_rng([seed, 1]))
-        frames, score, done = [], 0.0, False
+        if hasattr(own, "reset"):
+            own.reset(np.random.default_rng([seed, 1]))
+        frames, score, steps, done = [], 0.0, 0, False
         while not done:
-            frames.append(frame)
+            if index == 0 and steps < FILMED_STEPS:
+                frames.append(_for_film(frame))
             frame, reward, terminated, truncated, info = env.step(own(frame, info))
-            score, done = score + float(reward), terminated or truncated
-        played.returns[index], played.lengths[index] = score, len(frames)
-        if index == 0:
-            played.frames = frames
+            score, steps, done = score + float(reward), steps + 1, terminated or truncated
+        results[index] = score, steps
+        film.extend(frames)
 
     def work(own: Player, spare_engines: int = SPARE_ENGINES) -> None:
         episode = None
         try:
-            with gymnasium.make("ScopeFPSReal-v0", EPISODE_STEPS, task=task, labels=labels) as env:
-                while True:
+            with game.make(task, labels) as env:
+                while not results or time.monotonic() < deadline:
                     try:
                         episode = waiting.popleft()
                     except IndexError:
@@ -82,19 +86,31 @@ def play_in_game(player: Player, task: str, seeds: Sequence[int], labels: bool =
             waiting.extendleft([episode] if episode else [])
             work(own, spare_engines - 1)
 
-    players = [copy.deepcopy(player) for _ in range(min(len(seeds), os.cpu_count() or 1, MAX_THREADS))]
-    torch_threads = torch.get_num_threads()
+    threads, torch_threads = min(len(seeds), usable_cores(), game.engines), torch.get_num_threads()
     torch.set_num_threads(1)  # a single frame gains nothing from more, and their spinning would starve the engines
-    with ThreadPoolExecutor(len(players)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
-            list(pool.map(work, players))
+            # A lone env stays in this thread, where a game's window wants to be.
+            work(player) if threads == 1 else list(pool.map(work, [copy.deepcopy(player) for _ in range(threads)]))
         finally:
             waiting.clear()
             torch.set_num_threads(torch_threads)
-    return played
+    returns, lengths = zip(*(results[index] for index in sorted(results)), strict=True)
+    return Played(list(returns), list(lengths), film)
 
 
-def best_blind_play(task: str, seeds: Sequence[int]) -> tuple[str, Episodes]:
+def best_blind_play(game: Game, task: str, seeds: Sequence[int]) -> tuple[str, Played]:
     """The fixed input pattern that scores most. All play every episode: a short trial often drops the best one."""
-    played = {name: play_in_game(pattern, task, seeds) for name, pattern in BLIND_PATTERNS.items()}
+    played = {
+        name: play_in_game(copy.deepcopy(pattern), game, task, seeds) for name, pattern in game.blind_patterns.items()
+    }
     return max(played.items(), key=lambda entry: entry[1].mean)
+
+
+def _for_film(frame: np.ndarray) -> np.ndarray:
+    height, width = frame.shape[:2]
+    return (
+        frame.copy()
+        if height <= FILMED_HEIGHT
+        else Fit(size=(FILMED_HEIGHT, max(1, width * FILMED_HEIGHT // height)))(frame)
+    )

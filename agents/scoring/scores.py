@@ -1,24 +1,27 @@
-"""Scoring a policy in the dream and in the real game, beside play that needs no training."""
+"""Scoring a player in the dream and in a game, beside its clone and play that needs no training."""
 
+import math
+import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from agents.players import RandomPlayer
-from agents.policy.network import PadPolicy, PolicyPlayer
+from agents.games import Game
+from agents.players import Player, RandomPlayer
+from agents.policy import PadPolicy, PolicyPlayer
 from agents.scoring.dream import Dreams
-from agents.scoring.game import Episodes, best_blind_play, episode_seeds, game_is_installed, play_in_game
-from scope_env import TASKS
+from agents.scoring.game import Played, best_blind_play, episode_seeds, play_in_game
 
-# The agent in the dream and in the game; random and blind play in the game; random play in the dream.
-PLAYERS = ("dream", "real", "random", "blind", "dream_random")
+FORMAT_VERSION = 1
+# The agent in the dream and in the game; its clone, random play and blind play in the game; two of those in the dream.
+PLAYERS = ("dream", "real", "clone", "random", "blind", "dream_clone", "dream_random")
 
 
 @dataclass
 class Scores:
-    played: dict[str, dict[str, Episodes]] = field(default_factory=lambda: defaultdict(dict))  # by task, then player
+    played: dict[str, dict[str, Played]] = field(default_factory=lambda: defaultdict(dict))  # by task, then player
     blind_patterns: dict[str, str] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
@@ -38,25 +41,59 @@ class Scores:
         for key in (*(f"{name}_return" for name in PLAYERS), "dream_reward_per_step", "real_reward_per_step"):
             values = [figures[key] for figures in tasks.values() if key in figures]
             means[key] = float(np.mean(values)) if values else None
-        return {**means, "tasks": tasks}
+        return {"format_version": FORMAT_VERSION, **means, "tasks": tasks}
 
 
-def examine(
-    policy: PadPolicy, dreams: Dreams | None, tasks: tuple[str, ...], episodes: int, seed: int, baselines: bool
-) -> Scores:
-    """Plays `episodes` whole episodes of each task. It changes neither the policy nor any global random stream."""
-    scores, seeds = Scores(), episode_seeds(seed, episodes)
-    real_tasks = [task for task in tasks if task in TASKS and game_is_installed()]
-    if dreams is not None:
-        dreamers: dict[str, PadPolicy | None] = {"dream": policy}
-        if baselines and (dreams.has_own_reward or not real_tasks):  # the game offers nothing to compare with
-            dreamers["dream_random"] = None
-        for name, dreamer in dreamers.items():
-            for task, played in dreams.play(dreamer, episodes, seeds[0]).items():
+@dataclass(frozen=True)
+class Arena:
+    """Where a player is scored. Scoring changes neither the player nor any global random stream."""
+
+    dreams: Dreams | None
+    game: Game | None
+    tasks: tuple[str, ...]
+    seed: int
+
+    @property
+    def real_tasks(self) -> tuple[str, ...]:
+        return () if self.game is None else self.game.scored(self.tasks)
+
+    def score(self, agent: PadPolicy | Player, episodes: int, seconds: float = math.inf) -> Scores:
+        scores = Scores()
+        self._add(scores, episodes, {"dream": agent}, {"real": agent}, seconds)
+        return scores
+
+    def compare(
+        self, agent: PadPolicy | Player, clone: PadPolicy | None, episodes: int, seconds: float = math.inf
+    ) -> Scores:
+        """Beside the baselines. Within a time limit, the many blind patterns do not play."""
+        scores, cloned = Scores(), {} if clone is None else {"clone": clone}
+        dreamers: dict[str, PadPolicy | Player | None] = {"dream": agent}
+        if self.dreams and (
+            self.dreams.has_own_reward or not self.real_tasks
+        ):  # the game offers nothing to compare with
+            dreamers |= {f"dream_{name}": player for name, player in (cloned | {"random": None}).items()}
+        self._add(scores, episodes, dreamers, {"real": agent, **cloned, "random": RandomPlayer()}, seconds)
+        for task in self.real_tasks if self.game and seconds == math.inf else ():
+            assert self.game is not None
+            best = best_blind_play(self.game, task, episode_seeds(self.seed, episodes))
+            scores.blind_patterns[task], scores.played[task]["blind"] = best
+        return scores
+
+    def _add(
+        self, scores: Scores, episodes: int, dreamers: dict[str, Any], players: dict[str, Any], seconds: float
+    ) -> None:
+        seeds, deadline = episode_seeds(self.seed, episodes), time.monotonic() + seconds
+        for name, dreamer in dreamers.items() if self.dreams else ():
+            assert self.dreams is not None
+            for task, played in self.dreams.play(dreamer, episodes, seeds[0]).items():
                 scores.played[task][name] = played
-    for task in real_tasks:
-        scores.played[task]["real"] = play_in_game(PolicyPlayer(policy.on_cpu()), task, seeds)
-        if baselines:
-            scores.played[task]["random"] = play_in_game(RandomPlayer(), task, seeds)
-            scores.blind_patterns[task], scores.played[task]["blind"] = best_blind_play(task, seeds)
-    return scores
+        turns = [(task, name) for task in self.real_tasks for name in players]
+        for done, (task, name) in enumerate(turns):
+            assert self.game is not None
+            player, game = players[name], self.game
+            if isinstance(player, PadPolicy):
+                player = PolicyPlayer(player.on_cpu())
+            elif not isinstance(player, PolicyPlayer | RandomPlayer):  # a user's player may not survive being copied
+                game = replace(game, engines=1)
+            share = (deadline - time.monotonic()) / (len(turns) - done)
+            scores.played[task][name] = play_in_game(player, game, task, seeds, seconds=share)

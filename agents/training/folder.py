@@ -1,23 +1,27 @@
-"""A training run's folder: claiming a new one, and finding what an earlier one was doing."""
+"""A PPO run's folder: a new one, or what an earlier one was doing."""
 
-from dataclasses import asdict, fields, replace
+from contextlib import suppress
+from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from agents.policy.files import FORMAT_VERSION
-from agents.settings import TrainSettings
-from world_model.runtime.files import check_version, read_json, write_json
+from agents.settings import IN_THE_GAME, TrainSettings, portable_names
+from world_model.runtime.errors import InputError, flag
+from world_model.runtime.folders import SETTINGS_FILE, is_unused, read_settings, require_same
+from world_model.runtime.hub import locate
 
-SETTINGS_FILE = "settings.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 RESULT_FILE = "result.json"
 # The rest say what is learned, so they cannot change halfway.
 FREE_ON_RESUME = {"out", "resume", "device", "steps", "minutes", "envs", "batch_size"}
 FREE_ON_RESUME |= {"episodes", "evaluations", "video", "snapshots"}
+# What a run of 0.1.0 used without saving it.
+UNSAVED = IN_THE_GAME | {"plain": True}
 
 
 def refuse_used(out: Path | None) -> None:
-    if out is not None and out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if out is not None and not is_unused(out):
         advice = (
             "pass --resume to continue it, or another --out"
             if (out / SETTINGS_FILE).is_file()
@@ -29,37 +33,52 @@ def refuse_used(out: Path | None) -> None:
 def new_folder(parent: Path = Path("runs")) -> Path:
     parent.mkdir(exist_ok=True)
     for number in count(1):
-        try:
+        with suppress(FileExistsError):
             (folder := parent / f"ppo-{number}").mkdir()
             break
-        except FileExistsError:
-            continue
     return folder
-
-
-def save_settings(folder: Path, settings: TrainSettings) -> None:
-    write_json(folder / SETTINGS_FILE, {"format_version": FORMAT_VERSION, **asdict(settings), **settings.dream_notes()})
 
 
 def resumed(given: TrainSettings) -> TrainSettings:
     """The settings that the run in `given.out` began with, updated by those given now."""
     if given.out is None:
-        raise ValueError("--resume needs --out, the folder of the run to continue")
-    path = given.out / SETTINGS_FILE
-    if not path.is_file():
+        raise InputError("--resume needs --out, the folder of the run to continue")
+    if not (path := given.out / SETTINGS_FILE).is_file():
         raise FileNotFoundError(f"There is no run to resume in {given.out}: it has no {SETTINGS_FILE}")
-    saved = read_json(path)
-    check_version(saved.get("format_version"), FORMAT_VERSION, path)
-    now, settings = asdict(given) | given.dream_notes(), given
-    for field in fields(TrainSettings):
-        name, before = field.name, saved.get(field.name, field.default)
-        if getattr(given, name) == field.default:
-            settings = replace(settings, **{name: before})
-        elif name not in FREE_ON_RESUME and str(now[name]) != str(before):
-            raise ValueError(
-                f"{given.out} began with --{name.replace('_', '-')} {before}, and cannot resume with {now[name]}"
-            )
-    # A new number of steps is meant to be done, whatever time limit the run had.
-    if given.steps not in (None, saved.get("steps")):
-        settings = replace(settings, minutes=given.minutes)
-    return replace(settings, batch_size=given.batch_size) if given.envs else settings
+    defaults = {field.name: field.default for field in fields(TrainSettings)}
+    saved = {name: value for name, value in (UNSAVED | read_settings(path)).items() if name in defaults}
+    named = {
+        name: value
+        for name, value in portable_names(given).items()
+        if value is not None and (name in given.named or getattr(given, name) != defaults[name])
+    }
+    may_differ = FREE_ON_RESUME | (set() if saved.get("real") else {"game"})
+    require_same(
+        given.out,
+        saved | {"world": saved.get("world") or "bundled"},
+        {name: named[name] for name in named.keys() - may_differ},
+    )
+    kept: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in saved.items() if name not in named
+    }
+    _refuse_what_a_file_may_not_ask(kept, given.out)
+    # A new number of steps or of minutes is meant to be used, whatever other limit the run had.
+    for name, other in (("steps", "minutes"), ("minutes", "steps"), ("envs", "batch_size")):
+        if named.get(name) not in (None, saved.get(name)):
+            kept.pop(other, None)
+    try:
+        return replace(given, **kept)
+    except TypeError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def _refuse_what_a_file_may_not_ask(kept: dict[str, Any], folder: Path) -> None:
+    """Someone else's run must not run code, fetch a model, or read more than its world and pictures."""
+    asked = [name for name in TrainSettings.MAY_BE_CODE if ":" in str(kept.get(name))]
+    asked += [name for name in ("init", "footage") if kept.get(name) and not (folder / CHECKPOINT_FILE).exists()]
+    if asked:
+        value = kept[asked[0]]
+        again = " ".join(value) if isinstance(value, tuple) else value
+        raise InputError(f"{folder} began with {flag(asked[0])} {again}. A file cannot ask for that: name it again")
+    if kept.get("world"):
+        locate(kept["world"], fetch=False)

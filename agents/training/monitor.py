@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,14 +13,15 @@ from rich.progress import Progress
 from stable_baselines3.common.callbacks import BaseCallback
 from torch.utils.tensorboard import SummaryWriter
 
-from agents.policy.files import load_tensors, save_tensors
-from agents.policy.network import POLICY_FILE, save_policy
+from agents.policy.files import POLICY_FILE, load_tensors, save_policy, save_tensors
 from agents.ppo.algorithm import DevicePPO
 from agents.scoring.report import side_by_side
-from agents.scoring.scores import Scores
+from agents.scoring.scores import Arena, Scores
 from agents.settings import TrainSettings
 from agents.training.folder import CHECKPOINT_FILE
 from world_model.media.animation import log_animation
+from world_model.runtime.display import say
+from world_model.runtime.errors import InputError
 
 CHECKPOINT_SECONDS = 20
 CURVE_EPISODES = 8
@@ -44,18 +44,18 @@ class Standing:
 class Monitor(BaseCallback):
     model: DevicePPO
 
-    def __init__(
-        self, settings: TrainSettings, folder: Path, examine: Callable[[int], Scores], bar: Progress, fps: float
-    ) -> None:
-        """`examine` plays the given number of episodes."""
+    def __init__(self, settings: TrainSettings, model: DevicePPO, arena: Arena, bar: Progress) -> None:
+        """Loads the checkpoint of the run's folder into `model`, if there is one."""
         super().__init__()
-        self.settings, self.folder, self.examine, self.bar, self.fps = settings, folder, examine, bar, fps
+        assert settings.out is not None
+        self.settings, self.folder, self.arena, self.bar, self.policy = settings, settings.out, arena, bar, model.policy
         self.standing = Standing()
         self.line = bar.add_task("Training", total=1)
         self.interrupt = threading.Event()  # once it is set, training stops at the next step
         self._update_follows = False
         self._started = self._cpu_started = self._next_checkpoint = 0.0
         self._writers: dict[str, SummaryWriter] = {}
+        self._restore(model)
 
     @property
     def done(self) -> float:
@@ -64,8 +64,7 @@ class Monitor(BaseCallback):
         # The clock gets a late start, so that it leaves a run alone, and repeatable, unless that is really too slow.
         return min(1.0, max(self.standing.steps / (self.settings.steps or 1), (by_time - 0.1) / 0.9))
 
-    def restore(self, model: DevicePPO) -> None:
-        """Attaches to `model`, and loads the folder's checkpoint into both if there is one."""
+    def _restore(self, model: DevicePPO) -> None:
         self.init_callback(model)
         if (self.folder / CHECKPOINT_FILE).exists():
             self.standing = Standing(
@@ -87,8 +86,8 @@ class Monitor(BaseCallback):
                 for step in (steps,) if name in ("dream", "real") else (0, steps):  # a baseline is a level line
                     self.writer(name).add_scalar(f"agent/return/{task}", episodes.mean, step)
                     self.writer(name).add_scalar(f"agent/reward_per_step/{task}", episodes.reward_per_step, step)
-            frames = side_by_side(scores, task, scale=3, limit=ANIMATION_FRAMES)
-            log_animation(self.writer("ppo"), f"agent/playing/{task}", frames, self.fps, steps)
+            frames = side_by_side(scores, task, height=192, limit=ANIMATION_FRAMES)
+            log_animation(self.writer("ppo"), f"agent/playing/{task}", frames, self.policy.habitat.fps, steps)
 
     def writer(self, name: str) -> SummaryWriter:
         if name not in self._writers:
@@ -123,7 +122,7 @@ class Monitor(BaseCallback):
     def _after_update(self) -> None:
         standing, logs, self._update_follows = self.standing, self.logger.name_to_value, False
         if not math.isfinite(logs["train/loss"]):
-            raise ValueError(f"PPO diverged after {self.model.num_timesteps:,} steps: check the reward's scale")
+            raise InputError(f"PPO diverged after {self.model.num_timesteps:,} steps: check the reward's scale")
         steps_before, done_before, seconds = standing.steps, self.done, time.monotonic() - self._started
         standing.steps, standing.seconds = self.model.num_timesteps, standing.seconds + seconds
         speed = (standing.steps - steps_before) / seconds
@@ -148,7 +147,7 @@ class Monitor(BaseCallback):
 
     def _evaluate_if_due(self, done_before: float) -> None:
         if self._is_due(done_before):
-            self.record(self.examine(min(CURVE_EPISODES, self.settings.episodes or CURVE_EPISODES)))
+            self.record(self.arena.score(self.policy, min(CURVE_EPISODES, self.settings.episodes or CURVE_EPISODES)))
             self.save()
             point = self.standing.history[-1]
             returns = [
@@ -156,14 +155,16 @@ class Monitor(BaseCallback):
                 for name in ("dream", "real")
                 if point[f"{name}_return"] is not None
             ]
-            self.bar.console.print(f"{point['steps']:>11,} steps: return {', '.join(returns)}", highlight=False)
+            say(f"{point['steps']:>11,} steps: return {', '.join(returns)}")
 
     def _start_clocks(self) -> None:
         self._started, self._cpu_started = time.monotonic(), _cpu_seconds()
         self._next_checkpoint = self._started + CHECKPOINT_SECONDS
 
     def _save_policy(self, path: Path) -> None:
-        notes = {"dream": self.settings.dream_notes(), "envs": self.settings.envs, **self.standing.clock()}
+        # A policy of a user's own game has no dream to be scored in.
+        dream = {} if self.settings.real and self.settings.game else {"dream": self.settings.dream_notes()}
+        notes = dream | {"envs": self.settings.envs, **self.standing.clock()}
         save_policy(self.model.policy, path, notes)
 
 

@@ -17,6 +17,7 @@ from rich.table import Table
 from benchmarks.harness.job import Row
 from benchmarks.harness.settings import Settings
 from world_model.runtime.devices import compute_dtype
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import write_json
 
 FORMAT_VERSION = 1
@@ -29,7 +30,7 @@ class Results:
         name = re.sub(r"\W+", "-", f"{self.hardware} {datetime.now():%Y-%m-%d %H%M%S}").lower()
         self.path = settings.out or FOLDER / f"{name}.json"
         if self.path.suffix != ".json":
-            raise ValueError(f"--out must be a .json file, got {self.path}")
+            raise InputError(f"--out must be a .json file, got {self.path}")
         for path in (self.path, self.path.with_suffix(".png")):
             if path.exists():
                 raise FileExistsError(f"{path} exists already: choose another --out")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from world_model.runtime.errors import InputError
+
 Section = Literal["hardware", "env", "memory", "game", "ppo", "training", "data", "kernels", "release"]
 
 
@@ -34,4 +36,4 @@ class Settings:
 
     def __post_init__(self) -> None:
         if min(self.seconds, self.together, self.patience, self.long_run or 1, *(self.envs or ())) <= 0:
-            raise ValueError("--seconds, --together, --patience, --long-run and --envs must be positive")
+            raise InputError("--seconds, --together, --patience, --long-run and --envs must be positive")

@@ -9,7 +9,7 @@ import torch
 from benchmarks.harness.job import Bench, Job, Row
 from benchmarks.harness.settings import Settings
 from benchmarks.sections.env import drive_batch, drive_single, figures, warmed
-from world_model.runtime.pool import usable_cores
+from world_model.runtime.cores import usable_cores
 
 GAME = "scope_env:ScopeFPSReal-v0"
 GAMES_PER_CORE = 4  # so that a core is not left idle by one slow step

@@ -9,7 +9,7 @@ from stable_baselines3.common.logger import Logger
 from agents.policy.network import PadPolicy
 from agents.scoring.dream import Dreams
 from agents.settings import TrainSettings
-from agents.training.run import HYPERPARAMETERS, make_ppo
+from agents.training.run import make_ppo
 from benchmarks.harness import timing
 from benchmarks.harness.job import Bench, Job, Row
 from benchmarks.harness.settings import Settings
@@ -26,9 +26,7 @@ def compare(bench: Bench) -> Iterator[Row]:
     assert settings.envs is not None
     ours = make_ppo(Dreams(settings, device, settings.envs).make(settings.envs, settings.dream_length or 0), settings)
     assert ours.env is not None
-    stock = PPO(
-        PadPolicy, ours.env, settings.learning_rate, ours.n_steps, ours.batch_size, device=device, **HYPERPARAMETERS
-    )
+    stock = PPO(PadPolicy, ours.env, ours.learning_rate, ours.n_steps, ours.batch_size, ours.n_epochs, device=device)
     steps, rollouts = ours.n_steps * ours.n_envs, {}
     for name, model in (("DevicePPO", ours), ("stock SB3 PPO", stock)):
         model.set_logger(Logger(None, []))

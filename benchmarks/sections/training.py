@@ -14,11 +14,12 @@ from benchmarks.harness.job import Bench, Job, Row
 from benchmarks.harness.settings import Settings
 from scope_env import TASKS
 from world_model.runtime.graphs import WARM_UP_CALLS
-from world_model.training.batches.footage import Footage
+from world_model.training.batches.corpus import Corpus
 from world_model.training.loop import Stage, Updater
-from world_model.training.monitor import Monitor
+from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks
 from world_model.training.settings import TrainSettings
+from world_model.training.stages.export import meaning_of
 from world_model.training.stages.origin import borrow_codec
 from world_model.training.stages.transformer import WorldTraining
 
@@ -30,7 +31,7 @@ def jobs(settings: Settings, on_gpu: bool) -> dict[str, Job]:
 
 
 @contextmanager
-def training_run(bench: Bench, frames: int) -> Iterator[tuple[Footage, Stage]]:
+def training_run(bench: Bench, frames: int) -> Iterator[tuple[Corpus, Stage]]:
     """A new world about to learn from a fresh recording of the real game."""
     tiny = bench.settings.tiny
     with tempfile.TemporaryDirectory() as place:
@@ -38,8 +39,10 @@ def training_run(bench: Bench, frames: int) -> Iterator[tuple[Footage, Stage]]:
         record(RecordSettings(store, 200 if tiny else frames, TASKS[:1], workers=1))
         size = {"preset": "tiny", "batch_size": 2} if tiny else {"preset": "bundled"}
         settings = TrainSettings((store,), Path(place, "run"), **size)  # type: ignore[arg-type]
-        footage, codec = Footage([store], ()), borrow_codec(bench.settings.world or "bundled", bench.device)
-        training = WorldTraining(settings, footage, codec, None, Ranks(device=bench.device), Monitor(None))
+        footage, codec = Corpus([store], ()), borrow_codec(bench.settings.world or "bundled", bench.device)
+        training = WorldTraining(
+            settings, footage, codec, None, meaning_of(footage, 1, None), Ranks(device=bench.device), TrainingLog(None)
+        )
         yield footage, training.stage(None)
 
 

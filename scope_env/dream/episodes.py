@@ -7,22 +7,24 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from scope_env.dream.starts import StartPool
+from world_model.rewards import RewardDraw
 from world_model.runtime import randomness
 from world_model.runtime.graphs import graphed
 from world_model.stepping.interface import Stepper, where_rows
 from world_model.world import World
 
 # Labels of the random streams that an episode's key gives rise to. Death takes the step's number, from 1.
-NEXT_EPISODE, START, NOISE = 0, -2, -3
+NEXT_EPISODE, START, NOISE, REWARD = 0, -2, -3, -4
 
 
 class Step(NamedTuple):
-    frames: Tensor  # after any restart
-    final_frames: Tensor | None  # before it, in SAME_STEP mode
+    observations: Tensor  # after any restart
+    final: Tensor | None  # before it, in SAME_STEP mode
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
     restarted: Tensor
+    death: Tensor  # its chance
 
 
 class Episodes:
@@ -32,15 +34,31 @@ class Episodes:
     """
 
     def __init__(
-        self, world: World, stepper: Stepper, pool: StartPool | None, rows: int, limit: int | None, mode: AutoresetMode
+        self,
+        world: World,
+        stepper: Stepper,
+        pool: StartPool | None,
+        rows: int,
+        limit: int | None,
+        mode: AutoresetMode,
+        draws_reward: bool,
+        decodes: bool,
     ) -> None:
         self.stepper, self.pool, self.mode, self.device = stepper, pool, mode, world.device
         self.limit = torch.iinfo(torch.int64).max if limit is None else limit
         self.keys = torch.zeros(rows, dtype=torch.int64, device=self.device)
         self.steps = torch.zeros_like(self.keys)
         self.ended = torch.zeros(rows, dtype=torch.bool, device=self.device)
-        self.frames = torch.zeros(rows, *world.config.frame_size, 3, dtype=torch.uint8, device=self.device)
+        shape, dtype = ((*world.config.frame_size, 3), torch.uint8) if decodes else (world.latent_shape, torch.float32)
+        self.observations, self.decodes = torch.zeros(rows, *shape, dtype=dtype, device=self.device), decodes
+        payments = world.config.payments
+        self.draw_reward = RewardDraw(payments, self.device) if payments and draws_reward else None
         self.step = graphed(self._step, self.device) if stepper.capturable and pool is not None else self._step
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, rows first."""
+        own = {name: getattr(self, name) for name in ("keys", "steps", "ended", "observations")}
+        return own | {f"world {name}": tensor for name, tensor in self.stepper.state().items()}
 
     def seed(self, rows: Tensor, seeds: Tensor) -> None:
         self.keys.copy_(where_rows(rows, seeds, self.keys))
@@ -49,7 +67,8 @@ class Episodes:
         self.keys.copy_(where_rows(rows, randomness.derive(self.keys, NEXT_EPISODE), self.keys))
         start = pool.draw(randomness.derive(self.keys, START))
         self.stepper.reset(rows, start, randomness.derive(self.keys, NOISE))
-        self.frames.copy_(where_rows(rows, start.frames, self.frames))
+        first = start.frames if self.decodes else start.latents[:, :, -1].float()
+        self.observations.copy_(where_rows(rows, first, self.observations))
         self.steps.masked_fill_(rows, 0)
         self.ended.masked_fill_(rows, False)
 
@@ -57,12 +76,19 @@ class Episodes:
     def _step(self, pad: Tensor) -> Step:
         assert self.pool is not None
         transition = self.stepper.step(pad[:, None].expand(-1, self.stepper.frames_per_step, -1))
-        final_frames = transition.frames[:, -1]
-        self.frames.copy_(final_frames)
+        final = transition.frames[:, -1] if self.decodes else transition.latents[:, :, -1].float()
+        self.observations.copy_(final)
         self.steps.add_(1)
         # In NEXT_STEP mode, a row that has just ended spends this step on its restart.
         playing = ~self.ended
-        terminated = playing & (randomness.uniform(randomness.derive(self.keys, self.steps)) < transition.death)
+        keys, reward, death = (
+            randomness.derive(self.keys, self.steps),
+            transition.reward * playing,
+            transition.death * playing,
+        )
+        terminated = randomness.uniform(keys) < death
+        if self.draw_reward is not None:
+            reward = self.draw_reward(reward, randomness.uniform(randomness.derive(keys, REWARD), 2))
         truncated = playing & (self.steps >= self.limit)
         same_step = self.mode is AutoresetMode.SAME_STEP
         restarted = terminated | truncated if same_step else ~playing
@@ -71,5 +97,6 @@ class Episodes:
         # Asking whether any row restarts is free on the CPU, and would stall a GPU.
         if self.mode is not AutoresetMode.DISABLED and (self.device.type != "cpu" or restarted.any()):
             self.restart(restarted, self.pool)
-        reward = transition.reward * playing
-        return Step(self.frames.clone(), final_frames if same_step else None, reward, terminated, truncated, restarted)
+        return Step(
+            self.observations.clone(), final if same_step else None, reward, terminated, truncated, restarted, death
+        )

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from scope_env import spaces
-from scope_env.dream.batch import RENDER_MODES, DreamVectorEnv
+from scope_env.dream.batch import RENDER_MODES, DreamState, DreamVectorEnv
 
 
 class DreamEnv(gymnasium.Env[Any, Any]):
@@ -28,7 +28,7 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         self._action_mode, self.render_mode = action_mode, render_mode
         self.world, self.has_reward = batch.world, batch.has_reward
         self.observation_space, self.action_space = batch.single_observation_space, batch.single_action_space
-        self.metadata = {"render_modes": RENDER_MODES, "render_fps": batch.metadata["render_fps"]}
+        self.fps, self.metadata = batch.fps, spaces.single_metadata(batch.fps)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -38,9 +38,18 @@ class DreamEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         parts = [part[None] for part in spaces.action_parts(action, self._action_mode, (), _as_array)]
-        batched = parts[0] if self._action_mode == "flat" else {"sticks": parts[0], "buttons": parts[1]}
+        batched = {"sticks": parts[0], "buttons": parts[1]} if self._action_mode == "hybrid" else parts[0]
         frames, reward, terminated, _, info = self._batch.step(batched)
-        return frames[0], float(reward[0]), bool(terminated[0]), False, info
+        return frames[0], float(reward[0]), bool(terminated[0]), False, {name: float(info[name][0]) for name in info}
+
+    def clone_state(self) -> DreamState:
+        return self._batch.clone_state()
+
+    def restore_state(self, state: DreamState) -> Any:
+        """Goes on from `state`, and returns its observation."""
+        observations = self._batch.restore_state(state)
+        self.np_random = self._batch.np_random
+        return observations[0]
 
     def render(self) -> Any:
         frames = self._batch.render()

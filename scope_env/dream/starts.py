@@ -1,5 +1,6 @@
 """The moments from which each row of a batch may begin."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -7,21 +8,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from world_model.data import Clip
+from world_model.media.framing import Fit
 from world_model.media.images import load_image
 from world_model.runtime import randomness
+from world_model.runtime.errors import InputError
 from world_model.stepping.interface import Start
 from world_model.world import World
 
 Starts = Literal["episode", "anywhere"]
 
 DECODE_BATCH_PIXELS = 2**20
+HISTORY_FRAMES = 32  # more than any world's context
 
 
 class StartPool:
-    """Row i draws from `starts[first[i] : first[i] + count[i]]`."""
+    """Groups of `sizes` starts, one after another. They are dealt to the rows in turn, and a row draws from its own."""
 
-    def __init__(self, starts: Start, first: Tensor, count: Tensor) -> None:
-        self.starts, self.first, self.count = starts, first, count
+    def __init__(self, starts: Start, sizes: Sequence[int], rows: int) -> None:
+        self.starts, self.sizes = starts, torch.tensor(sizes, device=starts.frames.device)
+        self.first, self.count = self.sizes.new_zeros(2, rows)
+        self.deal(0)
+
+    def deal(self, offset: int) -> None:
+        """The first row gets the group at `offset`. Single envs with consecutive seeds so share out a list of tasks."""
+        dealt = (torch.arange(len(self.first), device=self.first.device) + offset % len(self.sizes)) % len(self.sizes)
+        self.first.copy_((self.sizes.cumsum(0) - self.sizes)[dealt])
+        self.count.copy_(self.sizes[dealt])
 
     def draw(self, keys: Tensor) -> Start:
         index = self.first + randomness.derive(keys, 0) % self.count
@@ -33,27 +46,53 @@ def pool_of_tasks(world: World, task: str | Sequence[str] | None, starts: Starts
     """The world's own starts. Several tasks are dealt to the rows in turn."""
     tasks = world.tasks[:1] if task is None else [task] if isinstance(task, str) else list(task)
     if world.starts is None or not tasks or not set(tasks) <= set(world.tasks):
-        raise ValueError(f"Unknown task {task!r}: this world has {', '.join(world.tasks) or 'none'}")
+        raise InputError(f"Unknown task {task!r}: this world has {', '.join(world.tasks) or 'none'}")
+    if 1 < rows < len(tasks):
+        raise InputError(f"{len(tasks)} tasks need at least as many envs, got {rows}")
     bank = world.starts
     eligible = bank.opening | (starts == "anywhere")
     groups = [((bank.task == world.tasks.index(name)) & eligible).nonzero()[:, 0] for name in tasks]
-    chosen, count = torch.cat(groups), torch.tensor([len(group) for group in groups])
+    chosen = torch.cat(groups)
     latents, actions = bank.latents[chosen].to(world.device), bank.actions[chosen].to(world.device)
     height, width = world.config.frame_size
     batches = latents.split(max(1, DECODE_BATCH_PIXELS // (height * width)))
     frames = torch.cat([world.decode_last(batch)[:, -1] for batch in batches])
-    dealt = torch.arange(rows) % len(tasks)
-    first = count.cumsum(0) - count
-    return StartPool(Start(frames, latents, actions), first[dealt].to(world.device), count[dealt].to(world.device))
+    return StartPool(Start(frames, latents, actions), [len(group) for group in groups], rows)
 
 
 def pool_of_pictures(world: World, image: Any, rows: int) -> StartPool:
     """A user's picture for every row, or a list of them that is dealt to the rows in turn."""
     image = image.cpu().numpy() if isinstance(image, Tensor) else image
     several = isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4)
-    pictures = [load_image(picture, world.config.frame_size) for picture in (image if several else [image])]
+    pictures = [
+        load_image(picture, world.config.frame_size, world.config.picture_framing)
+        for picture in (image if several else [image])
+    ]
     if not 1 <= len(pictures) <= rows:
-        raise ValueError(f"Expected from 1 to {rows} pictures for {rows} env(s), got {len(pictures)}")
+        raise InputError(f"Expected from 1 to {rows} pictures for {rows} env(s), got {len(pictures)}")
     starts = world.start_from(torch.from_numpy(np.stack(pictures))[:, None])
-    first = torch.arange(rows, device=world.device) % len(pictures)
-    return StartPool(starts, first, torch.ones_like(first))
+    return StartPool(starts, [1] * len(pictures), rows)
+
+
+def pool_of_footage(world: World, footage: Clip | Sequence[Clip], rows: int) -> StartPool:
+    """The last frame of a clip, with the frames and the input that led up to it. A list is dealt to the rows."""
+    clips = list(footage) if isinstance(footage, list | tuple) else [footage]
+    if not 1 <= len(clips) <= rows or not all(isinstance(clip, Clip) for clip in clips):
+        raise InputError(f"Expected as footage from 1 to {rows} Clips for {rows} env(s), each ending where to begin")
+    config, starts = world.config, []
+    for clip in clips:
+        assert isinstance(clip, Clip)
+        if not math.isclose(clip.fps, config.fps, rel_tol=0.01):
+            raise InputError(
+                f"The clip has {clip.fps:g} frames a second and the world {config.fps:g}: "
+                "read it from a store that was prepared at that rate"
+            )
+        recent = clip.cut(max(0, len(clip) - HISTORY_FRAMES), len(clip))
+        is_framed = recent.frames.shape[1:3] == config.frame_size
+        frames = (
+            recent.frames.copy()
+            if is_framed
+            else np.stack([*map(Fit(config.framing, config.frame_size), recent.frames)])
+        )
+        starts.append(world.start_from(torch.from_numpy(frames)[None], torch.tensor(recent.actions[None, :-1])))
+    return StartPool(Start(*map(torch.cat, zip(*starts, strict=True))), [1] * len(clips), rows)

@@ -18,6 +18,7 @@ from scope_env.play.panes import Pane, compose
 from scope_env.play.window import Window
 from scope_env.spaces import as_pad
 from world_model.pad import CONTROLS
+from world_model.runtime.errors import InputError
 
 Player = Callable[[np.ndarray, dict[str, Any]], Any]
 ENDING_SECONDS = 1.0  # for which an episode's last picture stays
@@ -59,18 +60,25 @@ class PlaySettings:
     """Default: other episodes each time."""
 
 
-def play(settings: PlaySettings, player: Player | None = None) -> list[dict[str, float]]:
+def play(
+    settings: PlaySettings, player: Player | None = None, game: gymnasium.Env | None = None
+) -> list[dict[str, float]]:
     """Runs the window until it is closed. Returns each finished episode's scores, under "dream" and "real".
 
     `player` replaces the person: a callable from (frame, info) to an action (10,). It sees the dream, or the real game
     if there is none. If it has a `reset`, that is called with a NumPy generator before each episode.
+    `game` stands in for the bundled game, and is closed afterwards.
     """
     _check(settings)
     scores: list[dict[str, float]] = []
     with ExitStack() as stack:
         _open_display(stack)
-        panes = _make_panes(settings, stack)
-        fps = panes[0].env.metadata["render_fps"]
+        panes = _make_panes(settings, stack) if game is None else [Pane("real", stack.enter_context(game))]
+        fps = (
+            panes[0].env.get_wrapper_attr("fps")
+            if game is None
+            else getattr(player, "fps", game.metadata.get("render_fps", 30))
+        )
         window = stack.enter_context(closing(Window("ScopeFPS: Enter restarts, P pauses, Esc quits", fps)))
         pictures = stack.enter_context(closing(_session(settings, panes, window, player, scores)))
         if settings.video is None:
@@ -86,9 +94,13 @@ def _check(settings: PlaySettings) -> None:
     if settings.video is not None and settings.video.exists():
         raise FileExistsError(f"{settings.video} already exists")
     if settings.image is not None and (settings.real or not settings.dream):
-        raise ValueError("The real game cannot start from a picture: leave out either it or the image")
+        raise InputError("The real game cannot start from a picture: leave out either it or the image")
+    if not settings.dream and (settings.world or settings.prompt or settings.guidance != 1 or settings.device != "cpu"):
+        raise InputError(
+            "--no-dream plays the real game, where --world, --prompt, --guidance and --device do not apply"
+        )
     if settings.max_episode_steps < 1 or (settings.episodes is not None and settings.episodes < 1):
-        raise ValueError("episodes and max_episode_steps must be positive")
+        raise InputError("episodes and max_episode_steps must be positive")
 
 
 def _open_display(stack: ExitStack) -> None:
@@ -112,13 +124,15 @@ def _make_panes(settings: PlaySettings, stack: ExitStack) -> list[Pane]:
         options = {name: getattr(settings, name) for name in ("task", "world", "image", "prompt", "guidance", "device")}
         env = stack.enter_context(gymnasium.make("ScopeFPS-v0", steps, **options))
         dream = cast(Any, env.unwrapped)
+        if settings.real and not dream.world.config.is_of_bundled_game:
+            raise InputError("--real shows the bundled game, and this world was not learned from it")
         panes.append(Pane("dream", env, dream.has_reward))
         game = {"task": settings.task or (*dream.world.tasks, *TASKS)[0], "frame_size": dream.world.config.frame_size}
     if settings.real or not settings.dream:
         panes.append(Pane("real", stack.enter_context(gymnasium.make("ScopeFPSReal-v0", steps, **game))))
-    dream_rate, real_rate = (panes[index].env.metadata["render_fps"] for index in (0, -1))
+    dream_rate, real_rate = (panes[index].env.get_wrapper_attr("fps") for index in (0, -1))
     if not np.isclose(dream_rate, real_rate):
-        raise ValueError(f"This world takes {dream_rate:g} steps a second and the real game {real_rate:g}")
+        raise InputError(f"This world takes {dream_rate:g} steps a second and the real game {real_rate:g}")
     return panes
 
 

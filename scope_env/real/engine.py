@@ -6,15 +6,17 @@ import subprocess
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from world_model.runtime.errors import InputError, MissingExtraError
+
 try:
     import vizdoom
 except ImportError as error:
-    raise ImportError("The real game needs ViZDoom: pip install vizdoom") from error
+    raise MissingExtraError("The real game needs ViZDoom: pip install vizdoom") from error
 
 from scope_env.real.scenes import LEVELS
 
@@ -46,32 +48,37 @@ def naming_crashes(call: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 
 class Engine:
-    """One engine process. `game` is configured for `scene`; add buttons to it, then call its `init`."""
+    """The process of a configured `game`, in a folder of its own. Call the game's `init` next."""
 
-    def __init__(self, scene: str, frame_size: tuple[int, int]) -> None:
-        self.game = _configured_game(scene, frame_size)
+    def __init__(self, game: vizdoom.DoomGame, changes: Sequence[Path] = ()) -> None:
+        self.game = game
+        game.set_doom_game_path(str(FREEDOOM))
         folder = Path(tempfile.mkdtemp(prefix="scope-game-"))
-        watchdog = _supervise(self.game, folder) if os.name == "posix" else None
-        self.close = weakref.finalize(self, _stop, self.game, folder, watchdog, os.getpid())
-        with zipfile.ZipFile(folder / "scope.pk3", "w") as changes:
-            for name in ("DECORATE", "KEYCONF"):
-                changes.write(HERE / name, name)
-        self.game.set_doom_config_path(str(folder / "settings.ini"))
-        # Game arguments are split at spaces, which the launcher's working directory lets us avoid.
-        self.game.add_game_args(f"-file {folder / 'scope.pk3' if watchdog is None else 'scope.pk3'}")
+        watchdog = _supervise(game, folder) if os.name == "posix" else None
+        self.close = weakref.finalize(self, _stop, game, folder, watchdog, os.getpid())
+        game.set_doom_config_path(str(folder / "settings.ini"))
+        if changes:
+            with zipfile.ZipFile(folder / "scope.pk3", "w") as archive:
+                for file in changes:
+                    archive.write(file, file.name)
+            # Game arguments are split at spaces, which the launcher's working directory lets us avoid.
+            game.add_game_args(f"-file {folder / 'scope.pk3' if watchdog is None else 'scope.pk3'}")
+
+
+def our_engine(scene: str, frame_size: tuple[int, int]) -> Engine:
+    return Engine(_configured_game(scene, frame_size), (HERE / "DECORATE", HERE / "KEYCONF"))
 
 
 def resolution_for(frame_size: tuple[int, int]) -> vizdoom.ScreenResolution:
     height, width = frame_size
     covering = [(w, h) for w, h in RESOLUTIONS if w >= width > 0 and h >= height > 0]
     if not covering:
-        raise ValueError(f"frame_size must lie between (1, 1) and {RESOLUTIONS[-1][::-1]}, got {frame_size}")
+        raise InputError(f"frame_size must lie between (1, 1) and {RESOLUTIONS[-1][::-1]}, got {frame_size}")
     return getattr(vizdoom.ScreenResolution, "RES_{}X{}".format(*covering[0]))
 
 
 def _configured_game(scene: str, frame_size: tuple[int, int]) -> vizdoom.DoomGame:
     game = vizdoom.DoomGame()
-    game.set_doom_game_path(str(FREEDOOM))
     if scene in LEVELS:
         game.set_doom_map(scene)
     else:

@@ -5,20 +5,22 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from scope_env import TASKS, spaces
+from scope_env import TASKS, resets, spaces
 from scope_env.play.window import Window
 from scope_env.real.game import FPS, FRAME_SIZE, Game, draw_seed
+from world_model.runtime.errors import InputError
 
 
 class RealEnv(gymnasium.Env[np.ndarray, Any]):
     """The real game. A step with a kill or a health pickup pays 1, and death terminates the episode.
 
     Info holds `health` and `magazine`. Unless `labels` is off, it also holds `pose` (x, y, heading in degrees), `mask`
-    (bool (H, W): living enemies and health kits), and the visible `enemies` and `kits`, each a tuple of (bearing in
-    degrees to the right, distance), nearest first.
+    (bool (H, W): living enemies and health kits), and the visible `enemies` and `kits`: float32 (32, 2) of bearing
+    in degrees to the right and distance, nearest first, and zero after the first `enemy_count` or `kit_count` rows.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": FPS}  # noqa: RUF012
+    metadata: dict[str, Any] = spaces.single_metadata(FPS)
+    fps = FPS
 
     def __init__(
         self,
@@ -29,7 +31,7 @@ class RealEnv(gymnasium.Env[np.ndarray, Any]):
         labels: bool = True,
     ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"Unknown render_mode {render_mode!r}: expected 'rgb_array' or 'human'")
+            raise InputError(f"Unknown render_mode {render_mode!r}: expected 'rgb_array' or 'human'")
         self.task, self.action_mode, self.render_mode = task, action_mode, render_mode
         self.action_space = spaces.action_space(action_mode)
         self.observation_space = spaces.observation_space(frame_size)
@@ -39,8 +41,7 @@ class RealEnv(gymnasium.Env[np.ndarray, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        if options:
-            raise ValueError(f"The real game takes no reset options, got {list(options)}")
+        resets.own_options(options, ())
         super().reset(seed=seed)
         self._game.start(draw_seed(self.np_random))
         return self._observe()

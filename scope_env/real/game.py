@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from scope_env.real import picture
-from scope_env.real.engine import FREEDOOM, Engine, naming_crashes, vizdoom
+from scope_env.real.engine import FREEDOOM, naming_crashes, our_engine, vizdoom
 from scope_env.real.scenes import LEVELS, check_scene, spawn_points
 
 FRAME_SIZE = (64, 64)
@@ -55,7 +55,7 @@ def draw_seed(rng: np.random.Generator) -> int:
 
 # Engines that start together in threads sometimes die. For one, a process that is forked while another engine's
 # launcher is being written holds that file open, and then it cannot be executed.
-_STARTING = threading.Lock()
+STARTING = threading.Lock()
 
 
 class Game:
@@ -66,8 +66,8 @@ class Game:
         check_scene(scene)
         self.scene, self.frame_size, self.labels = scene, frame_size, labels
         self._variables = [getattr(vizdoom.GameVariable, name) for name in VARIABLES]
-        with _STARTING:
-            self._engine = Engine(scene, frame_size)
+        with STARTING:
+            self._engine = our_engine(scene, frame_size)
             self._doom = self._engine.game
             self._doom.set_available_buttons([getattr(vizdoom.Button, name) for name in BUTTONS])
             self._doom.set_labels_buffer_enabled(labels)

@@ -12,6 +12,7 @@ HEALTH_COLOUR = (40, 230, 40)
 MAGAZINE_COLOUR = (250, 220, 40)
 ENEMIES = frozenset({"Brute", "Brute2", "Caster"})  # ours; stock ones are known by their category
 KITS = frozenset({"Medikit", "Stimpack"})
+MOST_OBJECTS = 32
 MASK_COVERAGE = 0.3  # below a half, so that a distant kit keeps a pixel
 
 
@@ -57,8 +58,13 @@ def describe_objects(state: Any, eye: tuple[float, float, float], frame_size: tu
         mask = shrink(cv2.LUT(state.labels_buffer, shown), frame_size) > 255 * MASK_COVERAGE
     else:
         mask = np.zeros(frame_size, bool)
-    return {"mask": mask, "enemies": _nearest_first(enemies), "kits": _nearest_first(kits)}
+    counts = {"enemy_count": min(len(enemies), MOST_OBJECTS), "kit_count": min(len(kits), MOST_OBJECTS)}
+    return {"mask": mask, "enemies": _nearest_first(enemies), "kits": _nearest_first(kits), **counts}
 
 
-def _nearest_first(objects: list[tuple[float, float]]) -> tuple[tuple[float, float], ...]:
-    return tuple(sorted(objects, key=lambda seen: seen[1]))
+def _nearest_first(objects: list[tuple[float, float]]) -> np.ndarray:
+    """Of one shape at every step, which replay buffers need."""
+    rows = np.zeros((MOST_OBJECTS, 2), np.float32)
+    if objects:
+        rows[: len(objects)] = sorted(objects, key=lambda seen: seen[1])[:MOST_OBJECTS]
+    return rows

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from scope_env import TASKS
+from world_model.runtime.errors import InputError
 
 LEVELS = tuple(f"map{number:02}" for number in range(1, 33))  # Freedoom 2's own
 SCENES = (*TASKS, *LEVELS)
@@ -13,7 +14,7 @@ PLAYER_STARTS = (1, 11)  # the single player's and the deathmatch ones
 
 def check_scene(name: str) -> None:
     if name not in SCENES:
-        raise ValueError(f"Unknown task {name!r}: choose {', '.join(TASKS)}, or a level from map01 to map32")
+        raise InputError(f"Unknown task {name!r}: choose {', '.join(TASKS)}, or a level from map01 to map32")
 
 
 @cache

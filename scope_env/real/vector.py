@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.utils import seeding
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from scope_env import EPISODE_STEPS, TASKS, spaces
+from scope_env import EPISODE_STEPS, TASKS, resets, spaces
 from scope_env.real.engine import resolution_for
 from scope_env.real.game import FPS, FRAME_SIZE, draw_seed
 from scope_env.real.scenes import check_scene
-from scope_env.real.worker import Order, Workers, usable_cores
+from scope_env.real.worker import Order, Workers
+from world_model.runtime.cores import usable_cores
+from world_model.runtime.errors import InputError
 
 MAX_ENVS = 1024  # each is an engine process
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
-class RealVectorEnv(VectorEnv):
+class RealVectorEnv(resets.NativeBatch):
     """Row i plays exactly as a `RealEnv` seeded with `seed + i`. A list of tasks is dealt to the rows in turn.
 
     Each of `workers` processes (default: one a core) plays its share of the rows, so a step costs one message a core.
@@ -39,21 +41,23 @@ class RealVectorEnv(VectorEnv):
     ) -> None:
         tasks = [task] if isinstance(task, str) else list(task)
         if not tasks or not 1 <= num_envs <= MAX_ENVS:
-            raise ValueError(f"Expected a task and 1 to {MAX_ENVS} envs, got {tasks} and {num_envs}")
+            raise InputError(f"Expected a task and 1 to {MAX_ENVS} envs, got {tasks} and {num_envs}")
         if render_mode not in (None, "rgb_array"):
-            raise ValueError(f"Many real games render only as 'rgb_array', got render_mode {render_mode!r}")
+            raise InputError(f"Many real games render only as 'rgb_array', got render_mode {render_mode!r}")
         resolution_for(frame_size)
         for name in tasks:
             check_scene(name)
+        if num_envs < len(tasks):
+            raise InputError(f"{len(tasks)} tasks need at least as many envs, got {num_envs}")
         self.num_envs, self.render_mode, self.max_episode_steps = num_envs, render_mode, max_episode_steps
-        self.action_mode = action_mode
+        self.action_mode, self.fps = action_mode, FPS
         self.tasks = [tasks[row % len(tasks)] for row in range(num_envs)]
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": ["rgb_array"], "render_fps": FPS}
         self.single_action_space = spaces.action_space(action_mode)
         self.single_observation_space = spaces.observation_space(frame_size)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.observation_space = spaces.batch_of_frames(frame_size, num_envs)
+        self.observation_space = spaces.batch_of(self.single_observation_space, num_envs)
         self._rngs = [seeding.np_random()[0] for _ in range(num_envs)]
         self._frames = np.zeros((num_envs, *frame_size, 3), np.uint8)
         self._infos: list[dict[str, Any]] = []
@@ -62,25 +66,15 @@ class RealVectorEnv(VectorEnv):
         self._workers = Workers(self.tasks, frame_size, labels, usable_cores() if workers is None else workers)
 
     def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+        self, *, seed: resets.Seeds = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        options = options or {}
-        if strays := options.keys() - {"reset_mask"}:
-            raise ValueError(f"Unknown reset option {strays.pop()!r}: the real game takes only 'reset_mask'")
-        mask = np.asarray(options.get("reset_mask", np.ones(self.num_envs, bool)))
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise ValueError(f"reset_mask must be bool of shape ({self.num_envs},), got {mask.dtype} {mask.shape}")
-        if not self._infos and not mask.all():
-            raise ResetNeeded("The first reset must cover every row")
+        given = resets.own_options(options, ("reset_mask",))
+        mask = resets.rows_to_reset(given.get("reset_mask"), self.num_envs, started=bool(self._infos))
+        for row, row_seed in enumerate(resets.row_seeds(seed, self.num_envs)):
+            if mask[row] and row_seed is not None:
+                self._rngs[row] = seeding.np_random(row_seed)[0]
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
-            seed = range(seed, seed + self.num_envs)
-        if seed is not None:
-            if len(seed) != self.num_envs:
-                raise ValueError(f"Expected one seed or {self.num_envs}, got {len(seed)}")
-            for row in np.flatnonzero(mask).tolist():
-                if (row_seed := seed[row]) is not None:
-                    self._rngs[row] = seeding.np_random(int(row_seed))[0]
         self._infos = self._infos or [{} for _ in range(self.num_envs)]
         self._play(self._new_episodes(mask))
         return self._frames.copy(), _stack(self._infos)

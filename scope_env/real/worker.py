@@ -16,13 +16,10 @@ from typing import Any
 import numpy as np
 
 from scope_env.real.game import Game
+from world_model.runtime.errors import InputError
 
 Order = list[float] | int  # a pad to play, or the seed of a new episode
 Outcome = tuple[np.ndarray, bool, bool, bool, dict[str, Any]]  # frame, scored, dead, over, info
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Workers:
@@ -30,7 +27,7 @@ class Workers:
 
     def __init__(self, scenes: list[str], frame_size: tuple[int, int], labels: bool, count: int) -> None:
         if count < 1:
-            raise ValueError(f"Expected at least one worker, got {count}")
+            raise InputError(f"Expected at least one worker, got {count}")
         count = min(count, len(scenes))
         self._workers = [_Worker(scenes[first::count], frame_size, labels) for first in range(count)]
         self._in_step = True

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from agents.games import bundled_game
 from agents.players import RandomPlayer
 from agents.scoring.game import play_in_game
 from scope_env.real.env import RealEnv
@@ -9,7 +10,7 @@ from scope_env.real.env import RealEnv
 
 def test_an_engine_that_dies_changes_no_score_unless_they_all_do(monkeypatch):
     def play():
-        return play_in_game(RandomPlayer(), "defend_the_center", [1, 2, 3])
+        return play_in_game(RandomPlayer(), bundled_game(), "defend_the_center", [1, 2, 3])
 
     expected, step, calls, fatal = play(), RealEnv.step, itertools.count(), range(30, 31)
 

@@ -14,7 +14,7 @@ def test_a_round_fine_tunes_the_world_on_the_agents_own_play(tmp_path):
     assert all("-policy" in clip.name for clip in Store(settings.out / "round-1" / "recording").clips)
     finished = (folder / "world.json").stat().st_mtime_ns
     assert (improve(settings) / "world.json").stat().st_mtime_ns == finished
-    with pytest.raises(FileExistsError, match="frames 1100, not 300"):
+    with pytest.raises(FileExistsError, match="--frames 1100, not 300"):
         improve(ImproveSettings(tmp_path / "loop", **brief | {"frames": 300}))
 
 

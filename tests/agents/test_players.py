@@ -71,10 +71,13 @@ def test_blind_steps_are_flagged_and_do_not_depend_on_the_screen():
 
 
 def test_the_script_turns_to_enemies_fires_when_lined_up_and_reloads():
-    player, info = ScriptedPlayer(), {"kits": (), "health": 100, "magazine": 8}
+    player, info = (
+        ScriptedPlayer(),
+        {"kits": np.zeros((1, 2)), "kit_count": 0, "enemy_count": 1, "health": 100, "magazine": 8},
+    )
     player.reset(np.random.default_rng(0))
-    assert player(None, info | {"enemies": ((-30, 400),)})[[RX, FIRE]].tolist() == [-1, 0]
-    assert player(None, info | {"enemies": ((1, 400),)})[FIRE]
-    assert player(None, info | {"enemies": ((1, 400),), "magazine": 0})[[FIRE, RELOAD]].tolist() == [0, 1]
+    assert player(None, info | {"enemies": np.array([[-30, 400], [0, 0]])})[[RX, FIRE]].tolist() == [-1, 0]
+    assert player(None, info | {"enemies": np.array([[1, 400]])})[FIRE]
+    assert player(None, info | {"enemies": np.array([[1, 400]]), "magazine": 0})[[FIRE, RELOAD]].tolist() == [0, 1]
     with pytest.raises(ValueError, match="labels"):
         player(None, {})

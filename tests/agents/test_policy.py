@@ -1,6 +1,7 @@
 """The policy's file, its view of the frames, and playing whole episodes with it."""
 
 import json
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -8,12 +9,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from agents.games import bundled_game
 from agents.players import Pattern
-from agents.policy.network import PadPolicy, PolicyPlayer, load_policy, save_policy
+from agents.policy import PadPolicy, PolicyPlayer
+from agents.policy.files import load_policy, save_policy
 from agents.scoring.dream import Dreams
 from agents.scoring.game import best_blind_play, play_in_game
 from agents.settings import DreamSettings
-from agents.view import VIEW_SPACE, AgentView
+from agents.view import VIEW_SPACE, AgentView, unstack
 from scope_env import TASKS, spaces
 
 
@@ -50,15 +53,22 @@ def test_a_view_never_mixes_episodes_and_only_death_costs():
     assert steps[2][-1]["final_obs"][1, ::3, 0, 0].tolist() == [2, 3]
 
 
-def test_the_player_sees_what_training_sees(policy):
-    envs = gymnasium.vector.SyncVectorEnv([lambda: Counter(9)], autoreset_mode="SameStep")
-    view, player = AgentView(envs), PolicyPlayer(policy, deterministic=True)
-    views = [view.reset()[0], *(view.step(torch.zeros(1, 10))[0] for _ in range(2))]
+def test_the_player_sees_what_training_sees(policy, monkeypatch):
+    seen, act = [], policy.act
+    monkeypatch.setattr(policy, "act", lambda views, *args: seen.append(views) or act(views, *args))
+    player = PolicyPlayer(policy)
     for _ in range(2):
+        view = AgentView(gymnasium.vector.SyncVectorEnv([lambda: Counter(9)], autoreset_mode="SameStep"))
+        views, _ = view.reset()
         player.reset(np.random.default_rng(0))
-        for age, seen in enumerate(views):
-            expected = policy.act(seen, torch.Generator(), deterministic=True)[0]
-            np.testing.assert_array_equal(player(np.full((48, 80, 3), age, np.uint8), {}), expected)
+        for age in range(3):
+            action = player(np.full((48, 80, 3), age, np.uint8), {})
+            assert torch.equal(seen[-1], views)
+            views, *_, info = view.step(torch.from_numpy(action)[None])
+            torch.testing.assert_close(
+                unstack(info["final_obs"])[1][0, -10:], torch.from_numpy(action), atol=0.005, rtol=0
+            )
+        assert not unstack(views)[1].any(), "a new episode remembers no action"
 
 
 def test_a_policy_file_round_trips_and_bad_ones_are_named(policy, tmp_path):
@@ -67,13 +77,13 @@ def test_a_policy_file_round_trips_and_bad_ones_are_named(policy, tmp_path):
     assert notes == {"steps": 7} and np.array_equal(loaded.parameters_to_vector(), policy.parameters_to_vector())
 
     tensors, bad = load_file(path), tmp_path / "bad.safetensors"
-    header = {version: {"policy": json.dumps({"format_version": version})} for version in (1, 2)}
+    header = {version: {"policy": json.dumps({"format_version": version})} for version in (1, 3)}
     faults = {
         "damaged": lambda: bad.write_bytes(path.read_bytes()[:-100]),
         "damaged or": lambda: torch.save(tensors, bad),
         "not a ScopeFPS policy": lambda: save_file(tensors, bad),
-        "format version 2": lambda: save_file(tensors, bad, header[2]),
-        "log_std has shape": lambda: save_file(tensors | {"log_std": torch.zeros(1)}, bad, header[1]),
+        "format version 3": lambda: save_file(tensors, bad, header[3]),
+        "allowed has shape": lambda: save_file(tensors | {"allowed": torch.zeros(1)}, bad, header[1]),
     }
     for cause, write in faults.items():
         write()
@@ -82,21 +92,21 @@ def test_a_policy_file_round_trips_and_bad_ones_are_named(policy, tmp_path):
 
 
 def test_real_scores_do_not_depend_on_the_cores(policy, monkeypatch):
-    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 60)
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
-    together = play_in_game(PolicyPlayer(policy), TASKS[0], [1, 2, 3])
-    monkeypatch.setattr("os.cpu_count", lambda: 1)
-    alone = play_in_game(PolicyPlayer(policy), TASKS[0], [1, 2, 3])
+    monkeypatch.setattr("agents.games.EPISODE_STEPS", 60)
+    monkeypatch.setattr("agents.scoring.game.usable_cores", lambda: 2)
+    together = play_in_game(PolicyPlayer(policy), bundled_game(), TASKS[0], [1, 2, 3])
+    monkeypatch.setattr("agents.scoring.game.usable_cores", lambda: 1)
+    alone = play_in_game(PolicyPlayer(policy), bundled_game(), TASKS[0], [1, 2, 3])
     assert together.returns == alone.returns and sum(alone.returns) > 0
     np.testing.assert_array_equal(together.frames, alone.frames)
 
 
 def test_the_best_blind_pattern_plays_every_episode(monkeypatch):
-    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 40)
+    monkeypatch.setattr("agents.games.EPISODE_STEPS", 40)
     patterns = {"punch the air": Pattern(weapon="fist"), "sweep": Pattern(turn=0.4, turn_period=24)}
-    monkeypatch.setattr("agents.scoring.game.BLIND_PATTERNS", patterns)
-    name, played = best_blind_play(TASKS[0], [1, 2, 3])
-    assert name == "sweep" and played.returns == play_in_game(patterns[name], TASKS[0], [1, 2, 3]).returns
+    game = replace(bundled_game(), blind_patterns=patterns)
+    name, played = best_blind_play(game, TASKS[0], [1, 2, 3])
+    assert name == "sweep" and played.returns == play_in_game(patterns[name], game, TASKS[0], [1, 2, 3]).returns
 
 
 def test_dream_episodes_are_counted_once_however_small_the_batch(tiny_world, tmp_path, monkeypatch):

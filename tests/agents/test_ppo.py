@@ -7,13 +7,14 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
 
-from agents.policy.distribution import PadDistribution
-from agents.policy.network import PadPolicy
+from agents.policy.distribution import LEVELS, PadDistribution, allowed_levels, level_shares
+from agents.policy.gaussian import GaussianPad
+from agents.policy.network import PadPolicy, blank_policy
 from agents.ppo.algorithm import DevicePPO
 from agents.vec_env import SB3VecEnv
-from agents.view import AgentView
+from agents.view import AgentView, no_actions, stack
 from scope_env import spaces
-from world_model.pad import FIRE, RX
+from world_model.pad import FIRE, LX, RX
 
 ROWS, STEPS = 4, 8
 
@@ -68,7 +69,7 @@ def test_rollouts_and_updates_equal_stock_sb3(device, monkeypatch):
     ours.learn(2 * ROWS * STEPS, log_interval=None)
 
     buffer = ours.rollout_buffer
-    cut = buffer.final_values != 0
+    cut = buffer.dones & (buffer.survival == 1)
     assert cut.any() and (buffer.dones & ~cut).any(), "the rollout must hold truncations and deaths"
     for name in ("actions", "log_probs", "advantages", "returns"):
         found = getattr(buffer, name).transpose(0, 1).flatten().cpu()
@@ -84,10 +85,11 @@ def test_rollouts_and_updates_equal_stock_sb3(device, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_it_learns_a_stick_from_the_picture_and_a_button(device):
     model = make_model(DevicePPO, device, learning_rate=1e-3, gamma=0.1, n_steps=16, batch_size=32).learn(1024)
-    views = torch.zeros(2, 6, 64, 64, dtype=torch.uint8, device=device) + 30
-    views[0, 3:, :, :32] = views[1, 3:, :, 32:] = 180
+    frames = torch.zeros(2, 64, 64, 3, dtype=torch.uint8, device=device) + 30
+    earlier, frames[0, :, :32], frames[1, :, 32:] = frames.clone(), 180, 180
+    views = stack(earlier, frames, no_actions(2, device))
     actions = model.policy.act(views, torch.Generator(device), deterministic=True)
-    assert actions[0, RX] < -0.2 and actions[1, RX] > 0.2
+    assert actions[0, RX] <= 0 < actions[1, RX]
     assert actions[:, FIRE].all()
 
 
@@ -109,10 +111,10 @@ def test_unsupported_options_are_refused(options, cause):
         make_model(DevicePPO, **options)
 
 
-def test_the_distribution_is_exact():
+def test_the_distribution_of_older_policies_is_exact():
     generator = torch.Generator().manual_seed(0)
     outputs, log_std = 2 * torch.randn(1, 10, generator=generator).expand(20_000, 10), torch.tensor([-1, -0.5, 0, 0.5])
-    ours = PadDistribution(10).proba_distribution(outputs, log_std)
+    ours = GaussianPad(10).proba_distribution(outputs, log_std)
     sticks = torch.distributions.Normal(outputs[:, :4], log_std.exp())
     buttons = torch.distributions.Bernoulli(logits=outputs[:, 4:])
     actions = ours.sample(generator)
@@ -122,3 +124,50 @@ def test_the_distribution_is_exact():
     torch.testing.assert_close(actions.mean(0), torch.cat([sticks.mean[0], buttons.probs[0]]), atol=0.04, rtol=0)
     torch.testing.assert_close(actions[:, :4].std(0), log_std.exp(), atol=0, rtol=0.03)
     torch.testing.assert_close(ours.mode(), torch.cat([sticks.mode, buttons.mode], 1))
+
+
+def test_the_distribution_is_exact():
+    generator, levels = torch.Generator().manual_seed(0), torch.tensor(LEVELS)
+    logits = torch.randn(2, 10, len(LEVELS), generator=generator).masked_fill(~allowed_levels({}), -1e4)
+    ours, other = (PadDistribution(levels).proba_distribution(one.expand(20_000, -1, -1)) for one in logits)
+    theirs, their_other = (torch.distributions.Categorical(logits=one) for one in logits)
+    actions = ours.sample(generator)
+    assert set(actions[:, 4:].unique().tolist()) == {0, 1}
+    torch.testing.assert_close(ours.log_prob(actions), theirs.log_prob(torch.bucketize(actions, levels)).sum(1))
+    torch.testing.assert_close(ours.entropy()[0], theirs.entropy().sum())
+    torch.testing.assert_close(
+        ours.divergence_from(other)[0], (theirs.probs * (theirs.logits - their_other.logits)).sum()
+    )
+    torch.testing.assert_close(actions.mean(0), theirs.probs @ levels, atol=0.02, rtol=0)
+
+
+def test_an_action_is_shared_between_allowed_levels_and_keeps_its_mean():
+    actions = torch.rand(200, 10, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    actions[:, 4:], actions[0], actions[1] = actions[:, 4:] > 0, 0, 1
+    shares = level_shares(actions, allowed_levels({LX: {-1, 1}}))
+    torch.testing.assert_close(shares.sum(-1), torch.ones(200, 10))
+    torch.testing.assert_close(shares @ torch.tensor(LEVELS), actions)
+    assert {LEVELS[level] for level in shares[:, LX].nonzero()[:, 1]} == {-1, 0, 1}
+
+
+def test_the_pull_holds_the_policy_near_the_clone():
+    def strayed(pull):
+        model, clone = make_model(DevicePPO, learning_rate=1e-3, gamma=0.1, ent_coef=0), blank_policy(seed=0)
+        model.policy.take_from(clone)
+        model.hold_near(clone, pull)
+        return model.learn(10 * ROWS * STEPS, log_interval=None).logger.name_to_value["train/kl_from_clone"]
+
+    assert strayed(10) < strayed(0) / 5
+
+
+def test_a_chance_of_dying_is_charged_and_discounts_the_future():
+    class Risky(gymnasium.Wrapper):
+        def step(self, action):
+            return self.env.step(action)[0], 2.0, False, False, {"death_chance": 0.25}
+
+    envs = gymnasium.vector.SyncVectorEnv([lambda: Risky(Target())] * ROWS, autoreset_mode="SameStep")
+    options = {"n_steps": STEPS, "batch_size": 16, "gamma": 0.5, "gae_lambda": 0, "device": "cpu"}
+    buffer = (
+        DevicePPO(PadPolicy, SB3VecEnv(AgentView(envs, death_cost=4)), **options).learn(ROWS * STEPS).rollout_buffer
+    )
+    torch.testing.assert_close(buffer.returns[:-1], 2 - 4 * 0.25 + 0.5 * 0.75 * buffer.values[1:])

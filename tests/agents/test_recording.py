@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from agents.players import Pattern
 from agents.recording import jobs as recording
 from agents.recording.jobs import RecordSettings, frames_by_scene, record
-from agents.recording.worker import Job, Recorder, play_episode
+from agents.recording.worker import Job, Recorder
 from scope_env import TASKS
 from world_model.data import Store, is_held_out
 
@@ -42,7 +42,7 @@ def test_labels_line_up_with_frames():
     with gymnasium.make("ScopeFPSReal-v0", task="defend_the_center") as env:
         steps, step = [], env.step
         env.step = lambda action: steps.append((action, *step(action))) or steps[-1][1:]
-        clip = play_episode(env, "defend_the_center", "example", 525, None)
+        clip = Recorder(None).play_episode(env, "defend_the_center", "example", 525)
     actions, frames, rewards, deaths, _, infos = zip(*steps, strict=True)
     assert np.array_equal(clip.actions, actions) and np.array_equal(clip.rewards, rewards)
     assert np.array_equal(clip.frames[1:], frames[:-1])
@@ -51,8 +51,10 @@ def test_labels_line_up_with_frames():
 
 
 def test_a_policy_plays_most_episodes_and_only_sighted_players_see():
+    recorder = Recorder(None)
+    recorder.policy = Pattern(turn=0.125)
     with gymnasium.make("ScopeFPSReal-v0") as env:
-        clips = [play_episode(env, TASKS[0], f"episode {i}", 10, Pattern(turn=0.125)) for i in range(40)]
+        clips = [recorder.play_episode(env, TASKS[0], f"episode {i}", 10) for i in range(40)]
     assert sum("policy" in clip.player for clip in clips) > 20
     assert all(clip.blind.all() for clip in clips if clip.player in ("uniform", "sticky"))
     seen = np.concatenate([clip.actions[~clip.blind] for clip in clips if clip.player == "policy"])
@@ -61,10 +63,10 @@ def test_a_policy_plays_most_episodes_and_only_sighted_players_see():
 
 def test_a_dead_engine_loses_only_its_episode(tmp_path, caplog):
     others, recorder = set(psutil.Process().children()), Recorder(tmp_path, None)
-    recorder.play(Job("first", TASKS[0], 20, 0))
+    recorder(Job("first", TASKS[0], 20, 0))
     (engine,) = (child for child in set(psutil.Process().children()) - others if child.name() == "vizdoom")
     engine.kill()
-    recorder.play(Job("second", TASKS[0], 20, 0))
+    recorder(Job("second", TASKS[0], 20, 0))
     recorder.envs[TASKS[0]].close()
     assert [(clip.name, clip.length) for clip in Store(tmp_path).clips] == [("first/000", 20), ("second/001", 20)]
     assert "second/000" in caplog.text
@@ -88,7 +90,7 @@ def test_frames_are_shared_out_exactly(weights, frames):
     [{"frames": 0}, {"frames": 10**12}, {"workers": 0}, *({"scenes": (name,)} for name in ("x", "map01=0", "map01=a"))],
 )
 def test_bad_settings_are_refused_before_anything_is_written(tmp_path, bad):
-    with pytest.raises(ValueError, match=r"Expected|Unknown"):
+    with pytest.raises(ValueError, match=r"Expected|Unknown|must be"):
         record(RecordSettings(tmp_path / "store", **bad))
     assert not list(tmp_path.iterdir())
 

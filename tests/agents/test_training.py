@@ -16,12 +16,15 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agents.players import BLIND_PATTERNS
-from agents.policy.network import load_policy
-from agents.scoring.saved_policy import evaluate
+from agents.policy.files import load_policy, save_policy
+from agents.scoring import score
+from agents.scoring.evaluation import evaluate
 from agents.settings import EvaluateSettings, TrainSettings
 from agents.training.monitor import Monitor
 from agents.training.run import train
 from scope_env import TASKS
+from world_model.runtime.cli import parse
+from world_model.runtime.hub import BUNDLED
 
 ROLLOUT = 3 * 16
 
@@ -29,13 +32,13 @@ ROLLOUT = 3 * 16
 @pytest.fixture(autouse=True)
 def short_episodes(monkeypatch):
     monkeypatch.setattr("agents.scoring.dream.EPISODE_STEPS", 12)
-    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 30)
-    monkeypatch.setattr("agents.scoring.game.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
+    monkeypatch.setattr("agents.games.EPISODE_STEPS", 30)
+    monkeypatch.setattr("agents.games.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
 
 
 @pytest.fixture
 def without_game(monkeypatch):
-    monkeypatch.setattr("agents.scoring.game.find_spec", lambda name: None)
+    monkeypatch.setattr("agents.games.find_spec", lambda name: None)
 
 
 @pytest.fixture
@@ -49,7 +52,18 @@ def unrewarded(tiny_world, tmp_path):
     """A world as plain footage gives it: no rewards, and scenes that the game does not have."""
     folder = shutil.copytree(tiny_world, tmp_path / "unrewarded")
     config = json.loads((folder / "world.json").read_text())
-    (folder / "world.json").write_text(json.dumps(config | {"reward_range": None, "tasks": ["[hall]", "b", "c"]}))
+    (folder / "world.json").write_text(
+        json.dumps(
+            config
+            | {
+                "reward_range": None,
+                "reward_bands": [],
+                "has_endings": False,
+                "reading": None,
+                "tasks": ["[hall]", "b", "c"],
+            }
+        )
+    )
     return str(folder)
 
 
@@ -135,8 +149,8 @@ def test_a_stopped_run_resumes(quick, monkeypatch, stop):
         train(replace(quick, steps=4 * ROLLOUT, seed=5))
     assert load_policy(quick.out)[1]["steps"] == 2 * ROLLOUT
 
-    with pytest.raises(ValueError, match="--seed 5"):
-        train(TrainSettings(out=quick.out, resume=True, seed=6))
+    with pytest.raises(FileExistsError, match="--seed 5, not 0"):
+        train(TrainSettings(out=quick.out, resume=True, seed=0))
     monkeypatch.setattr(Monitor, "_on_training_start", starting)
     result = train(TrainSettings(out=quick.out, resume=True))
     assert result["steps"] == 4 * ROLLOUT and result["settings"]["seed"] == 5
@@ -170,7 +184,7 @@ def test_watching_shows_the_policy_in_the_window(quick, tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     shown = []
     monkeypatch.setattr("scope_env.play.window.Window.show", lambda self, picture: shown.append(picture.sum()))
-    monkeypatch.setattr("agents.scoring.saved_policy.EPISODE_STEPS", 5)
+    monkeypatch.setattr("agents.scoring.evaluation.EPISODE_STEPS", 5)
     train(quick)
     evaluate(EvaluateSettings(quick.out, watch=True, episodes=1, device="cpu"))
     assert len(set(shown)) > 1
@@ -206,3 +220,81 @@ def test_a_run_of_format_version_1_still_opens_and_resumes(tmp_path):
     shutil.unpack_archive(Path(__file__).parent / "samples" / "run-v1.zip", tmp_path)  # its matrices are zeroed
     assert load_policy(tmp_path)[1]["steps"] == 640
     assert train(TrainSettings(out=tmp_path, resume=True, steps=641, envs=1, device="cpu"))["steps"] == 656
+
+
+def test_the_bundled_clone_is_the_default_and_is_scored_beside_the_agent(quick, tmp_path):
+    clone, notes = load_policy(BUNDLED / "clone.safetensors")
+    assert notes["footage"]["player"] == "middling script"
+    result = train(replace(quick, world=None, episodes=1, video=False, learning_rate=1e-9))
+    assert result["clone_return"] == result["real_return"] and result["settings"]["pull"] > 0
+    np.testing.assert_allclose(weights(quick.out), clone.parameters_to_vector(), atol=1e-5)
+    result = train(replace(quick, world=None, out=tmp_path / "plain", plain=True, episodes=1, video=False))
+    assert result["clone_return"] is None and not (tmp_path / "plain" / "clone.safetensors").exists()
+
+
+def test_a_world_without_a_clone_gets_plain_ppo_unless_footage_is_given(quick, footage, tmp_path, monkeypatch):
+    assert train(quick)["settings"]["plain"]
+    monkeypatch.setattr("agents.training.cloning.BATCH", 8)
+    assert not train(replace(quick, out=tmp_path / "cloned", footage=(footage,)))["settings"]["plain"]
+    assert load_policy(tmp_path / "cloned" / "clone.safetensors")[0].habitat.frame_size == (32, 32)
+
+
+def test_a_live_run_can_be_neither_shared_nor_resumed(quick, monkeypatch):
+    def intrude(self, on_start=Monitor._on_training_start):
+        for intruder in (quick, TrainSettings(out=quick.out, resume=True)):
+            with pytest.raises(FileExistsError, match=r"exists already|Another process"):
+                train(intruder)
+        refused.append(True)
+        on_start(self)
+
+    refused = []
+    monkeypatch.setattr(Monitor, "_on_training_start", intrude)
+    train(quick)
+    assert refused
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("reward", "./pay.py:pay", "name it again"),
+        ("game", "./pay.py:pay", "name it again"),
+        ("world", "someone/world", "cannot ask for a download"),
+    ],
+)
+def test_a_runs_files_run_no_code_and_fetch_nothing(quick, monkeypatch, key, value, cause):
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", lambda *_, **__: pytest.fail("The Hub was asked"))
+    train(quick)
+    (quick.out / "pay.py").write_text("raise SystemExit('It ran')")
+    saved = json.loads((quick.out / "settings.json").read_text())
+    (quick.out / "settings.json").write_text(json.dumps(saved | {key: value}))
+    with pytest.raises((ValueError, FileNotFoundError), match=cause):
+        train(TrainSettings(out=quick.out, resume=True))
+    if key == "world":
+        save_policy(load_policy(quick.out)[0], quick.out / "policy.safetensors", {"dream": {key: value}})
+        with pytest.raises(FileNotFoundError, match=cause):
+            evaluate(EvaluateSettings(quick.out))
+
+
+def test_a_run_moves_with_its_world_and_its_settings_start_another(quick, tmp_path, monkeypatch):
+    world = shutil.copytree(quick.world, tmp_path / "here" / "world")
+    train(replace(quick, world=str(world), out=tmp_path / "here" / "run", seed=3))
+    run = (tmp_path / "here").rename(tmp_path / "there") / "run"
+    assert not any(str(tmp_path).encode() in file.read_bytes() for file in run.glob("*.*"))
+    assert evaluate(EvaluateSettings(run, episodes=1, device="cpu"))["dream_return"] is not None
+    train(parse(TrainSettings, ["--settings", str(run / "settings.json"), "--out", str(tmp_path / "again")]))
+    np.testing.assert_array_equal(weights(run), weights(tmp_path / "again"))
+    with pytest.raises(FileExistsError, match="--seed 3, not 0"):
+        train(parse(TrainSettings, ["--resume", "--out", str(run), "--seed=0"]))
+
+
+def test_any_player_gets_the_same_table(tiny_world, capsys):
+    result = score(lambda frame, info: np.eye(10)[4], world=str(tiny_world), episodes=2)
+    assert all(isinstance(result[f"{name}_return"], float) for name in ("dream", "real", "random", "blind"))
+    assert "Agent, in the real game" in capsys.readouterr().out
+
+
+def test_a_dream_that_pays_far_more_than_the_footage_is_called_out(quick, tmp_path, without_game, capsys):
+    world = shutil.copytree(quick.world, tmp_path / "world")
+    (world / "card.json").write_text('{"data": {"best_reward_per_step": 0.001}}')
+    train(replace(quick, world=str(world), episodes=1, video=False))
+    assert "it exploits the world" in capsys.readouterr().out

@@ -16,8 +16,8 @@ from scope_env import TASKS
 
 def test_all_stages_run_and_none_repeats(tiny_world, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("agents.scoring.dream.EPISODE_STEPS", 5)
-    monkeypatch.setattr("agents.scoring.game.EPISODE_STEPS", 20)
-    monkeypatch.setattr("agents.scoring.game.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
+    monkeypatch.setattr("agents.games.EPISODE_STEPS", 20)
+    monkeypatch.setattr("agents.games.BLIND_PATTERNS", {"sweep": BLIND_PATTERNS["sweep"]})
     monkeypatch.setattr("benchmarks.transfer.SNAPSHOT_SHARES", (0.5,))
     monkeypatch.setattr("benchmarks.transfer.TrainSettings", partial(TrainSettings, envs=3))
     sizes = {"real_steps": 384, "dream_steps": 96, "episodes": 1, "curve_episodes": 1, "device": "cpu"}

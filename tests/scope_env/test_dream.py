@@ -136,7 +136,7 @@ def test_sticks_are_clipped_and_bad_actions_named(world, convert):
         ({"task": "deathmatch"}, "Unknown task 'deathmatch'.*defend_the_line"),
         ({"device": "cuda:99"}, "not available"),
         ({"device": "gpu"}, "Unknown device"),
-        ({"action_mode": "discrete"}, "Unknown action_mode"),
+        ({"action_mode": "morse"}, "Unknown action_mode"),
         ({"starts": "middle"}, "Unknown starts"),
         ({"prompt": "a desert"}, "without captions"),
         ({"num_envs": 10**9}, "would fit"),

@@ -54,7 +54,7 @@ def test_a_function_is_given_directly_or_by_name(tmp_path, monkeypatch):
     for function in (lambda before, pad, after: pad[:, 2] > 0, f"{tmp_path}/my_rewards.py:turn", "my_rewards:turn"):
         rewards = make(function)(views(0, 0), actions, views(1, 1))
         assert (rewards.tolist(), rewards.dtype) == ([0, 1], torch.float32)
-    with pytest.raises(ValueError, match="Cannot load the reward 'spin'"):
+    with pytest.raises(ValueError, match="Cannot load 'spin'"):
         make(f"{tmp_path}/my_rewards.py:spin")
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from tests.tiny_release import GOLDEN, write_actions, write_picture, write_release
 from world_model import World, load_world
-from world_model.generate import GenerateSettings, generate
+from world_model.generate import GenerateSettings, _read_actions, generate
 from world_model.media.overlay import ACTIVE
 from world_model.model.codec import FrameCodec
 from world_model.release.random import random_transformer
@@ -143,3 +143,10 @@ def test_two_pictures_may_not_share_a_video(settings, tmp_path):
 def test_the_settings_import_no_torch():
     code = "import sys, world_model.generate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=GOLDEN.parents[1]).returncode == 0
+
+
+def test_a_log_on_its_own_clock_plays_at_the_worlds_rate(settings, tmp_path):
+    rows = [f"{time},{int(time >= 200)},{3 * (time < 100)}" for time in range(4, 400, 8)]
+    (log := tmp_path / "keys.csv").write_text("\n".join(["time_ms,W,mouse_dx", *rows]))
+    actions = _read_actions(replace(settings, action_path=log))
+    np.testing.assert_allclose(actions[:4, 1:3], [[0, 1], [0, 0], [-1, 0], [-1, 0]], atol=0.05)

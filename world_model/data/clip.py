@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.runtime.errors import InputError
 
 HELD_OUT_SPLITS = ("val", "test")
 ARRAY_TYPES = {
@@ -69,7 +70,7 @@ class Clip:
     def __post_init__(self) -> None:
         frames = np.asarray(self.frames)
         if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
-            raise ValueError(f"Expected uint8 frames of shape (T, H, W, 3), got {frames.dtype} {frames.shape}")
+            raise InputError(f"Expected uint8 frames of shape (T, H, W, 3), got {frames.dtype} {frames.shape}")
         for name, array in self.arrays().items():
             setattr(self, name, np.asarray(array, ARRAY_TYPES[name]))
         self.fps = float(self.fps)
@@ -98,21 +99,21 @@ class Clip:
 
     def _check_shapes(self) -> None:
         if len(self.actions) != len(self):
-            raise ValueError(f"Frames and actions differ in length: {len(self)} frames, {len(self.actions)} actions")
+            raise InputError(f"Frames and actions differ in length: {len(self)} frames, {len(self.actions)} actions")
         pad = (len(self), len(CONTROLS))
         shapes = {"actions": pad, "known": pad, "rewards": pad[:1], "blind": pad[:1], "masks": self.frames.shape[:3]}
         for name, array in self.arrays().items():
             if array.shape != shapes.get(name, array.shape):
-                raise ValueError(f"Expected {name} of shape {shapes[name]}, got {array.shape}")
+                raise InputError(f"Expected {name} of shape {shapes[name]}, got {array.shape}")
 
     def _check_values(self) -> None:
         if not 0 < self.fps < math.inf:
-            raise ValueError(f"Expected a positive frame rate, got {self.fps}")
+            raise InputError(f"Expected a positive frame rate, got {self.fps}")
         buttons = self.actions[:, BUTTONS]
         if not (np.abs(self.actions[:, STICKS]) <= 1).all() or not ((buttons == 0) | (buttons == 1)).all():
-            raise ValueError("Expected sticks in [-1, 1] and buttons of 0 or 1")
+            raise InputError("Expected sticks in [-1, 1] and buttons of 0 or 1")
         if self.rewards is not None and not np.isfinite(self.rewards).all():
-            raise ValueError("Expected finite rewards")
+            raise InputError("Expected finite rewards")
 
 
 class Named(Protocol):

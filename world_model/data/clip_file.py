@@ -7,7 +7,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from world_model.data.clip import Clip
+from world_model.data.clip import ARRAY_TYPES, Clip
+from world_model.data.hdf5 import array_in, open_hdf5
 from world_model.media.images import decode_jpeg, encode_jpeg
 
 # Eight 64x64 frames: a random run of 32 then unpacks a fifth more than it needs, in five reads.
@@ -33,12 +34,11 @@ def pack_clip(clip: Clip, jpeg: bool) -> memoryview:
 
 def unpack_arrays(path: Path, start: int, stop: int, only: set[str] | None = None) -> dict[str, np.ndarray]:
     """Rows `start` to `stop` of a clip's arrays, or of those in `only` that it has."""
-    # The files never change once written, and network file systems often refuse locks.
-    with h5py.File(path, "r", locking=False, rdcc_nbytes=0) as file:
-        names = set(file) if only is None else set(file) & only
-        arrays = {name: file[name][start:stop] for name in names - {"jpeg", "jpeg_offsets"}}
+    with open_hdf5(path) as file:
+        names = set(file) & {*ARRAY_TYPES, "jpeg"} if only is None else set(file) & only
+        arrays = {name: array_in(file, name)[start:stop] for name in names - {"jpeg"}}
         if "jpeg" in names:
-            offsets = file["jpeg_offsets"][start : stop + 1]
-            pictures = np.split(file["jpeg"][offsets[0] : offsets[-1]], offsets[1:-1] - offsets[0])
+            offsets = array_in(file, "jpeg_offsets")[start : stop + 1]
+            pictures = np.split(array_in(file, "jpeg")[offsets[0] : offsets[-1]], offsets[1:-1] - offsets[0])
             arrays["frames"] = np.stack([decode_jpeg(picture) for picture in pictures])
     return arrays

@@ -1,41 +1,76 @@
 """`python -m world_model prepare`: any source into a store, in parallel and resumably."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
+from world_model.data.alignment import misalignments
+from world_model.data.reading import Reading
 from world_model.data.recording import Damaged, Recording
-from world_model.data.resampling import make_clips
-from world_model.data.sources.finding import find_recordings, locate
-from world_model.data.store import Store, StoreWriter, stored_names
-from world_model.data.summary import Summary, summarise
-from world_model.runtime.files import read_json, write_json
-from world_model.runtime.pool import map_unordered, usable_cores
+from world_model.data.resampling import Conversion, make_clips
+from world_model.data.sources.bindings import read_bindings
+from world_model.data.sources.finding import SPLITS, Found, find_recordings, footage_at, select
+from world_model.data.sources.logs import LogOptions
+from world_model.data.sources.marks import read_prices
+from world_model.data.store import Origin, Store, StoreWriter, is_store, retire, stored_names
+from world_model.data.summary import Findings, Summary, summarise
+from world_model.data.survey import survey
+from world_model.data.upkeep import review
+from world_model.media.framing import WHOLE, Box, Framing
+from world_model.runtime.cores import usable_cores
+from world_model.runtime.display import display, say
+from world_model.runtime.errors import InputError, require_positive, require_within
+from world_model.runtime.folders import claimed, read_settings, require_same, save_settings
+from world_model.runtime.pool import map_unordered
 
-ORIGIN, LOCK = "prepared.json", ".lock"
-SIDES, MAX_FPS = range(8, 4097), 240
-# Long videos are cut, so that memory stays flat and a part of even a single video is held out.
+RECORD = "prepared.json"
+# Long videos are cut, so that memory stays flat.
 MAX_FRAMES = 600
 # Above this, lossless frames would make CrossFPS terabytes.
 LOSSLESS_PIXELS = 128 * 128
+CHECKED_RECORDINGS, CHECKED_FRAMES = 12, 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingSettings:
+    """How to read footage. `prepare` and `learn.py` share these."""
+
+    bindings: Path | None = None
+    """A TOML file that says which column of the logs means what, where the usual shooter bindings do not."""
+    offset: float = 0.0
+    """Seconds to add to the logs' times: positive if the logger started after the video."""
+    mouse_scale: float | None = None
+    """The mouse's movement a second that turns the look stick fully. By default, one that clips 1 step in 200."""
+    pay: tuple[str, ...] = ()
+    """What a word of the marks pays, as EVENT=AMOUNT. By default death, win and cut pay 0, and any other word 1."""
+    crop: Box = WHOLE
+    """Keep only this part of the picture: LEFT TOP WIDTH HEIGHT, as shares from 0 to 1."""
+    blank: tuple[Box, ...] = ()
+    """Paint these parts black, such as a webcam or a clock: four shares each, as for --crop."""
+    centre_crop: bool = False
+    """Keep the centre at the frame's own shape, instead of stretching the whole picture to it."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "mouse_scale")
+        require_within(self, -86_400, 86_400, "offset")
+        read_prices(self.pay)
+        Framing(self.crop, self.blank)
 
 
 @dataclass(frozen=True)
-class PrepareSettings:
-    """Resize and retime footage into a store that `train` reads. Run it again to resume."""
+class PrepareSettings(ReadingSettings):
+    """Resize and retime footage into a store that `train` reads. Run it again to resume, or after mending a file."""
 
     source: str
-    """CrossFPS chunks or folders, PWM-Bench, videos beside action tables, a store, or hf://owner/name."""
+    """Videos beside input logs, a data set in a known layout, a store, or hf://owner/name."""
     out: Path
     """The store's folder."""
     height: int = 64
-    """Frames are centre-cropped to this shape, then resized. The defaults are the bundled world's."""
+    """The frames' size. The defaults are the bundled world's."""
     width: int = 64
     fps: float = 8.75
     """Sticks are averaged over each new frame; a press in any part of it is kept."""
@@ -47,81 +82,146 @@ class PrepareSettings:
     """Processes; by default one for each core."""
 
     def __post_init__(self) -> None:
-        if self.height not in SIDES or self.width not in SIDES:
-            raise ValueError(f"Expected sides from {SIDES[0]} to {SIDES[-1]}, got {self.height}x{self.width}")
-        if not 0.1 <= self.fps <= MAX_FPS:
-            raise ValueError(f"Expected from 0.1 to {MAX_FPS} frames a second, got {self.fps}")
-        if self.workers is not None and self.workers < 1:
-            raise ValueError(f"Expected at least one worker, got {self.workers}")
+        super().__post_init__()
+        require_within(self, 8, 4096, "height", "width")
+        require_within(self, 0.1, 240, "fps")
+        require_within(self, 1, math.inf, "workers")
 
 
 def prepare(settings: PrepareSettings) -> Summary:
     """Fills the store, prints what it then holds, and returns that."""
-    console, out = Console(markup=False, highlight=False, emoji=False), Path(settings.out)
-    source = locate(settings.source)
-    found = find_recordings(source, settings.split, settings.games)
-    found = chain(list(islice(found, 1)), found)  # An unusable source fails here, before anything is written.
-    origin = {"source": str(source.resolve()), "height": settings.height, "width": settings.width, "fps": settings.fps}
-    _check_origin(out, origin)
-    out.mkdir(parents=True, exist_ok=True)
-    damaged = []
-    try:
-        with FileLock(out / LOCK, blocking=False), _progress(console) as progress:
-            write_json(out / ORIGIN, origin)
-            task = progress.add_task("")
-            for damage in _convert_all(found, settings):
-                progress.advance(task)
-                if damage:
-                    damaged.append(damage)
-                    console.print(f"Skipped {damage}", soft_wrap=True)
-    except Timeout:
-        raise FileExistsError(f"Another `prepare` is writing to {out}") from None
-    if not stored_names(out):
-        raise ValueError(f"No clip in {settings.source} is usable: {len(damaged)} damaged, such as {damaged[0]}")
-    summary = summarise(Store(out), damaged)
-    summary.show(console)
+    out, source = Path(settings.out), footage_at(settings.source)
+    bindings = {} if settings.bindings is None else read_bindings(settings.bindings)
+    options = LogOptions(bindings, settings.offset, read_prices(settings.pay))
+    # An unusable source fails here, before anything is written.
+    found = list(find_recordings(source, options))
+    chosen = list(select(found, settings.source, settings.split, settings.games))
+    has_logs = any(isinstance(item, Damaged) or item.logged for item in found)
+    if not has_logs and (options != LogOptions() or settings.mouse_scale):
+        raise InputError(
+            f"--bindings, --offset, --pay and --mouse-scale are for videos with logs, and {source} has none"
+        )
+    with claimed(out, RECORD), display() as bar:
+        line = bar.add_task("Preparing", total=len(chosen))
+        settings = _continued(settings, source, out)
+        logs = survey(found, settings.fps)
+        framing = Framing(
+            settings.crop, settings.blank, settings.width / settings.height if settings.centre_crop else None
+        )
+        reading = Reading(framing, bindings, logs.inputs, settings.mouse_scale or logs.mouse_scale)
+        converter = _Converter(settings, options, reading, Store(source).reading if is_store(source) else None)
+        done = converter.bring_up_to_date(found)
+        todo = [item for item in chosen if item.name not in done]
+        bar.update(line, completed=len(chosen) - len(todo))
+        findings = Findings(logs, pay=dict(options.pay))
+        for result in converter.convert_all(todo):
+            bar.advance(line)
+            if isinstance(result, Damaged):
+                findings.damaged.append(result)
+                say(f"Skipped {result}")
+            else:
+                findings.events.update(result)
+        bar.remove_task(line)
+        if not stored_names(out):
+            cause = (
+                f"{len(findings.damaged)} damaged, such as {findings.damaged[0]}"
+                if findings.damaged
+                else "all too short"
+            )
+            raise InputError(f"No clip in {settings.source} is usable: {cause}")
+        store = Store(out)
+        findings.warnings += _alignment_warnings(store, chosen, settings.offset)
+        summary = summarise(store, findings)
+    summary.show()
     return summary
 
 
-def _check_origin(out: Path, origin: dict[str, object]) -> None:
-    """Clips are recognised by name, so only the same job may continue in a folder."""
-    if not (out / ORIGIN).exists():
-        if out.exists() and (out.is_file() or any(not path.name.startswith(".") for path in out.iterdir())):
-            raise FileExistsError(f"{out} exists and `prepare` did not make it: choose another folder")
-    elif (earlier := read_json(out / ORIGIN)) != origin and stored_names(out):
-        differences = ", ".join(f"{key} {value}" for key, value in earlier.items() if origin.get(key) != value)
-        raise FileExistsError(f"{out} was prepared with {differences}: choose another folder")
+def _continued(settings: PrepareSettings, source: Path, out: Path) -> PrepareSettings:
+    """A store takes one source, size, rate and framing. One that exists keeps its framing unless told another."""
+    if (out / RECORD).exists() and stored_names(out):
+        earlier: dict[str, Any] = {"centre_crop": True, "crop": list(WHOLE), "blank": []} | read_settings(out / RECORD)
+        if (settings.crop, settings.blank, settings.centre_crop) == (WHOLE, (), False):
+            blank = tuple(map(tuple, earlier["blank"]))
+            settings = replace(settings, crop=tuple(earlier["crop"]), blank=blank, centre_crop=earlier["centre_crop"])
+        fixed = {name: getattr(settings, name) for name in ("height", "width", "fps", "crop", "blank", "centre_crop")}
+        require_same(out, earlier, fixed | {"source": source})
+    save_settings(
+        out, {field.name: getattr(settings, field.name) for field in fields(settings)} | {"source": source}, RECORD
+    )
+    return settings
 
 
-def _progress(console: Console) -> Progress:
-    columns = SpinnerColumn(), TextColumn("{task.completed:,.0f} recordings"), TimeElapsedColumn()
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-
-
-def _convert_all(found: Iterator[Recording | Damaged], settings: PrepareSettings) -> Iterator[Damaged | None]:
-    cores = min(settings.workers or usable_cores(), usable_cores())
-    first = list(islice(found, cores))
-    # With fewer videos than cores, each decoder gets the spare ones.
-    converter = _Converter(settings, stored_names(Path(settings.out)), threads=cores // len(first))
-    return map_unordered(converter, chain(first, found), workers=len(first))
+def _alignment_warnings(store: Store, chosen: Sequence[Found], offset: float) -> Iterator[str]:
+    logged = [item.name for item in chosen if isinstance(item, Recording) and item.logged]
+    for name in logged[:: max(1, len(logged) // CHECKED_RECORDINGS)][:CHECKED_RECORDINGS]:
+        indices = [index for index, origin in enumerate(store.origins) if origin and origin.recording == name]
+        clips, room = [], CHECKED_FRAMES
+        for index in sorted(indices, key=lambda index: -store.clips[index].length):
+            if room > 0:
+                clips.append(store.read(index, 0, room))
+                room -= len(clips[-1])
+        yield from (f"In {name}, {warning}" for warning in misalignments(clips, offset))
 
 
 class _Converter:
-    """Stores one recording a call, and returns its damage if it has any. Each worker has its own copy."""
+    """Stores one recording a call, whole or not at all. Each worker has its own copy."""
 
-    def __init__(self, settings: PrepareSettings, done: set[str], threads: int) -> None:
-        self._settings, self._done, self._threads = settings, done, threads
+    def __init__(
+        self, settings: PrepareSettings, options: LogOptions, reading: Reading, inherited: Reading | None
+    ) -> None:
+        """`inherited` is how a store that is the source was read."""
+        self._settings, self._options, self._reading, self._inherited = settings, options, reading, inherited
+        if inherited and reading.framing != Framing():
+            if inherited.framing not in (Framing(), reading.framing):
+                raise InputError(
+                    f"{settings.source} is cropped already: to crop differently, prepare its footage again"
+                )
+            self._inherited = replace(inherited, framing=reading.framing)
+        self._threads = 1
         self._writer: StoreWriter | None = None
 
-    def __call__(self, recording: Recording | Damaged) -> Damaged | None:
+    def bring_up_to_date(self, found: Sequence[Found]) -> set[str]:
+        """Drops the clips that no longer match the source, and returns the recordings that need no work."""
+        out = self._settings.out
+        done: set[str] = set()
+        stale: list[int] = []
+        store = Store(out) if stored_names(out) else None
+        if store is not None:
+            wanted, held = self._reading, store.reading and store.reading.mouse_scale
+            # One scale serves the whole store, so what is added takes that of what stays.
+            self._reading = replace(wanted, mouse_scale=self._settings.mouse_scale or held or wanted.mouse_scale)
+            stamps = {item.name: self._stamp(item) for item in found if isinstance(item, Recording)}
+            done, stale = review(store, found, stamps)
+            self._reading = self._reading if done else wanted
+        retire(out, [store.file(index) for index in stale] if store else [])
+        return done
+
+    def convert_all(self, todo: Sequence[Found]) -> Iterator[Counter[str] | Damaged]:
+        cores = min(self._settings.workers or usable_cores(), usable_cores())
+        workers = max(1, min(cores, len(todo)))
+        self._threads = cores // workers  # With fewer videos than cores, each decoder gets the spare ones.
+        return map_unordered(self, todo, workers)
+
+    def __call__(self, recording: Found) -> Counter[str] | Damaged:
+        """The recording's marked events, or its damage."""
         if isinstance(recording, Damaged):
             return recording
-        if recording.name in self._done:
-            return None
-        size = height, width = self._settings.height, self._settings.width
-        self._writer = self._writer or StoreWriter(self._settings.out, jpeg=height * width > LOSSLESS_PIXELS)
-        for result in make_clips(recording, size, self._settings.fps, MAX_FRAMES, self._done, self._threads):
-            if isinstance(result, Damaged):
-                return result
-            self._writer.add(result)
-        return None
+        settings, reading = self._settings, self._inherited or self._reading
+        size, splits = (settings.height, settings.width), SPLITS[settings.split] if settings.split else set(SPLITS)
+        self._writer = self._writer or StoreWriter(settings.out, math.prod(size) > LOSSLESS_PIXELS, reading)
+        conversion = Conversion(self._reading, size, settings.fps, MAX_FRAMES, splits, self._threads)
+        origin = Origin(recording.name, "".join(recording.stamps[:1]), self._stamp(recording))
+        try:
+            footage = recording.load()
+        except (InputError, OSError) as error:
+            return Damaged(recording.name, str(error))
+        try:  # From here on an OSError is the store's, such as a full disk.
+            self._writer.add_all(make_clips(recording, conversion, footage), origin)
+        except InputError as error:
+            return Damaged(recording.name, str(error))
+        return Counter(footage.table.events)
+
+    def _stamp(self, recording: Recording) -> str:
+        logs = (self._options, self._reading.mouse_scale) if recording.logged else ()
+        kept = None if recording.split else self._settings.split
+        return hashlib.sha256(repr((recording.stamps, recording.split, kept, logs)).encode()).hexdigest()[:16]

@@ -6,6 +6,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from world_model.runtime.errors import InputError, MissingExtraError
+
 # DINOv2's own preprocessing. Doing it here needs no torchvision.
 SHORT_SIDE, CROP = 256, 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -17,13 +19,13 @@ class Dino:
         try:
             from transformers import Dinov2Model
         except ImportError as error:
-            raise ImportError("DINOv2 needs transformers: pip install 'scopefps[pretrained]'") from error
+            raise MissingExtraError("DINOv2 needs transformers: pip install 'scopefps[pretrained]'") from error
         try:
             model, report = Dinov2Model.from_pretrained(source, use_safetensors=True, output_loading_info=True)
         except (OSError, ValueError, RuntimeError) as error:
-            raise ValueError(f"Cannot load DINOv2 from {source}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"Cannot load DINOv2 from {source}: {str(error).splitlines()[0]}") from error
         if report["missing_keys"]:
-            raise ValueError(f"{source} is not a DINOv2 model")
+            raise InputError(f"{source} is not a DINOv2 model")
         self._model, self._device = model.to(device).eval(), device
 
     def embed(self, frames: np.ndarray) -> Tensor:

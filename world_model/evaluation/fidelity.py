@@ -58,8 +58,7 @@ def whole_dreams(dreamer: Dreamer, moments: np.ndarray, horizon: int, dino: Dino
     seen = settings.dino_dreams or (CPU_DINO_DREAMS if dreamer.world.device.type == "cpu" else len(moments))
     fitting = max(1, WHOLE_DREAM_BYTES // (reel.frames[0].nbytes * horizon))
     moments = moments[: min(fitting, max(FLOW_DREAMS, seen if dino else 0))]
-    real = reel.frames[moments[:, None] + np.arange(horizon + 1)]
-    dreamed = np.concatenate([real[:, :1], dreamer.replay(moments, horizon, np.arange(1, horizon + 1)).frames], 1)
+    real, dreamed = real_and_dreamed(dreamer, moments, horizon)
     pictures.save_rollouts(folder, real, dreamed, reel.fps)
     clips = {"dream": dreamed[:FLOW_DREAMS], "real": real[:FLOW_DREAMS], "copy": real[:1, [0, 0]]}
     lively = {name: motion.liveliness(frames, reel.fps) for name, frames in clips.items()}
@@ -82,6 +81,19 @@ def whole_dreams(dreamer: Dreamer, moments: np.ndarray, horizon: int, dino: Dino
             },
         }
     return figures
+
+
+def show_rollouts(dreamer: Dreamer, folder: Path, horizon: int = 16) -> None:
+    """The pictures of `whole_dreams` alone, if any clip is long enough for one."""
+    reel = dreamer.reel
+    if horizon := min(horizon, int(reel.left.max())):
+        moments = reel.draw(pictures.SHOWN_DREAMS, horizon, dreamer.settings.seed)
+        pictures.save_rollouts(folder, *real_and_dreamed(dreamer, moments, horizon), reel.fps)
+
+
+def real_and_dreamed(dreamer: Dreamer, moments: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    real = dreamer.reel.frames[moments[:, None] + np.arange(horizon + 1)]
+    return real, np.concatenate([real[:, :1], dreamer.replay(moments, horizon, np.arange(1, horizon + 1)).frames], 1)
 
 
 def persistence(dreamer: Dreamer, moments: np.ndarray, steps: int) -> Figures:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from world_model.evaluation.verdict import in_words
+from world_model.runtime.text import markdown_text
+
 MEASURES = {
     "psnr": "PSNR, dB",
     "psnr_pooled": "PSNR of the mean error, dB",
@@ -29,8 +32,15 @@ def write_report(figures: dict[str, Any], pictures: bool = True) -> str:
         for key, title in MEASURES.items()
         for name, values in curves.get(key, {}).items()
     ]
-    parts = ["# World evaluation", data + KEY, "## Under the recorded actions"]
-    parts += [_table(["Frames ahead", "", *curves["psnr"]["dream"]], rows), *picture("rollouts.gif")]
+    reasons = "\n".join(f"- {markdown_text(reason)}" for reason in figures["verdict"]["reasons"])
+    parts = [
+        "# World evaluation",
+        f"**{in_words(figures['verdict'])}**",
+        reasons,
+        data + KEY,
+        "## Under the recorded actions",
+    ]
+    parts += [markdown_table(["Frames ahead", "", *curves["psnr"]["dream"]], rows), *picture("rollouts.gif")]
     whole = figures["motion"] | ({"d_pair": figures["dino"]["d_pair"]} if "dino" in figures else {})
     parts += [*picture("rollouts.png"), _grid("Whole dreams", whole)]
     if len(scenes := figures["next_frame_by_scene"]) > 1:
@@ -52,7 +62,7 @@ def write_report(figures: dict[str, Any], pictures: bool = True) -> str:
         parts += [f"## After {long['frames']:,} frames of one input", _grid("", long["statistics"])]
         parts += picture("endurance.png")
     if skipped := figures["not_measured"]:
-        parts += ["## Not measured", "\n".join(f"- {name}: {cause}" for name, cause in skipped.items())]
+        parts += ["## Not measured", "\n".join(f"- {name}: {markdown_text(cause)}" for name, cause in skipped.items())]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -63,12 +73,12 @@ def _flatten(values: dict[str, dict[str, Any]]) -> dict[str, Any]:
 def _grid(corner: str, rows: dict[str, dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(column for values in rows.values() for column in values))
     lines = [[name, *(values.get(column) for column in columns)] for name, values in rows.items()]
-    return _table([corner, *columns], lines) if rows else ""
+    return markdown_table([corner, *columns], lines) if rows else ""
 
 
-def _table(headings: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [headings, ["---", *["--:"] * (len(headings) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+def markdown_table(headings: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [map(_cell, headings), ["---", *["--:"] * (len(headings) - 1)], *(map(_cell, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(value: object) -> str:
@@ -76,4 +86,4 @@ def _cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3f}"
-    return "-" if value is None else str(value).replace("|", "\\|")
+    return "-" if value is None else markdown_text(value)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from world_model.runtime.errors import require_within
+
 BENCHMARK_DINO = "facebook/dinov2-base"
 LIMITS = {
     "dreams": (1, 100_000),
@@ -61,5 +63,4 @@ class EvaluateSettings:
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise ValueError(f"Expected {name} from {low:,} to {high:,}, got {value:,}")
+            require_within(self, low, high, name)

@@ -6,7 +6,6 @@ The kernels take half precision on NVIDIA GPUs since Ampere. `SCOPE_KERNELS=0` i
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from world_model.kernels import twins
 from world_model.kernels.twins import new_cache
+from world_model.runtime.graphs import triton_obstacle
 
 __all__ = [
     "cached_attention",
@@ -25,7 +25,7 @@ __all__ = [
     "twins_only",
 ]
 
-_enabled = torch.version.cuda is not None and find_spec("triton") is not None and os.getenv("SCOPE_KERNELS") != "0"
+_enabled = torch.version.cuda is not None and triton_obstacle() is None and os.getenv("SCOPE_KERNELS") != "0"
 if _enabled:
     from world_model.kernels import cached, rotary, short
 
@@ -55,6 +55,11 @@ def _is_ampere_or_later(index: int) -> bool:
     return torch.cuda.get_device_capability(index) >= (8, 0)
 
 
+@torch.compiler.assume_constant_result
+def _is_roomy(index: int) -> bool:
+    return torch.cuda.get_device_capability(index) in short.ROOMY
+
+
 def _kernels_take(q: Tensor, heads: int) -> bool:
     fits = q.dtype in (torch.bfloat16, torch.float16) and q.shape[-1] <= heads * MAX_HEAD_SIZE
     return _enabled and q.is_cuda and fits and _is_ampere_or_later(q.device.index)
@@ -81,7 +86,9 @@ def short_attention(
     if not _kernels_take(q, heads):
         return twins.short_attention(q, k, v, q_weight, k_weight, rotation, heads, window, eps)
     if q.shape[2] <= short.ROWS:
-        return short.short_attention(q, k, v, q_weight, k_weight, rotation, heads, window, eps)
+        return short.short_attention(
+            q, k, v, q_weight, k_weight, rotation, heads, window, eps, _is_roomy(q.device.index)
+        )
     q = normalise_and_rotate(q, q_weight, rotation, heads, eps)
     k = normalise_and_rotate(k, k_weight, rotation, heads, eps)
     with sdpa_kernel(FASTEST_FIRST, set_priority=True):

@@ -11,6 +11,7 @@ from world_model.kernels import rotary, short_tiles
 from world_model.kernels.shared import channels_adjacent, save_inputs, strides
 
 ROWS = 64  # of a tile: what one Hopper matrix instruction takes
+ROOMY = ((8, 0), (9, 0), (10, 0))  # the capabilities that allow a block 163 KiB of shared memory or more
 SPAN = 4  # groups that a program takes in turn where they share keys
 
 
@@ -119,8 +120,14 @@ def short_attention(
     heads: int,
     window: int | None,
     eps: float,
+    roomy: bool = True,
 ) -> Tensor:
-    """As its twin, for up to `ROWS` steps. The result has q's memory order."""
+    """As its twin, for up to `ROWS` steps. The result has q's memory order.
+
+    `roomy` says that the GPU has the shared memory of an A100. Most others allow a block 99 KiB.
+    """
+    if not roomy and q.shape[-1] > 64 * heads:  # A span of groups would keep too many tiles this wide.
+        k, v = k.expand_as(q), v.expand_as(q)
     q, k, v = (channels_adjacent(x) for x in (q, k, v))
     one_tile = q.shape[2] <= ROWS >> math.ceil(math.log2(heads))
     scales = (None, None) if one_tile else (_inverse_rms(q, eps), _inverse_rms(k, eps))

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic
 
 NO_FRAMES = "An animation needs at least one frame"
@@ -28,7 +29,7 @@ def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray]
         if not shape:
             shape, stream.height, stream.width = frame.shape, height + height % 2, width + width % 2
         if frame.shape != shape:
-            raise ValueError(f"Expected every frame to have shape {shape}, got {frame.shape}")
+            raise InputError(f"Expected every frame to have shape {shape}, got {frame.shape}")
         even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
         container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
 
@@ -37,7 +38,7 @@ def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray]
         stream.pix_fmt = "yuv420p"
         yield add
         if not shape:
-            raise ValueError(NO_FRAMES)
+            raise InputError(NO_FRAMES)
         container.mux(stream.encode())
 
 
@@ -55,7 +56,7 @@ def write_gif(target: str | Path | IO[bytes], frames: Iterable[np.ndarray], fps:
         return
     images = (Image.fromarray(_checked(frame)) for frame in frames)
     if (first := next(images, None)) is None:
-        raise ValueError(NO_FRAMES)
+        raise InputError(NO_FRAMES)
     # GIF counts in hundredths of a second, and browsers slow down anything under two.
     duration = 10 * max(2, round(100 / fps))
     first.save(target, "GIF", save_all=True, append_images=images, duration=duration, loop=0)
@@ -74,5 +75,5 @@ def log_animation(writer: Any, tag: str, frames: Iterable[np.ndarray], fps: floa
 
 def _checked(frame: np.ndarray) -> np.ndarray:
     if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
-        raise ValueError(f"Expected uint8 frames of shape (H, W, 3), got {frame.dtype} {frame.shape}")
+        raise InputError(f"Expected uint8 frames of shape (H, W, 3), got {frame.dtype} {frame.shape}")
     return frame

@@ -6,13 +6,18 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from world_model.media.framing import Fit, Framing
+from world_model.runtime.errors import InputError
+
 JPEG_QUALITY = 95
 
 Picture = str | Path | Image.Image | np.ndarray
 
 
-def load_image(source: Picture, size: tuple[int, int]) -> np.ndarray:
+def load_image(source: Picture, size: tuple[int, int], framing: Framing | None = None) -> np.ndarray:
     """A picture as a uint8 RGB frame, (H, W, 3): upright, centre-cropped and resized as the SCOPE release does it.
+
+    With a `framing`, it is fitted as footage was instead. A picture of the frame's own size is a frame already.
 
     Arrays are (H, W) or (H, W, 1 to 4), of whole numbers or of floats in [0, 1]. Transparent parts become black.
     """
@@ -23,9 +28,11 @@ def load_image(source: Picture, size: tuple[int, int]) -> np.ndarray:
         except FileNotFoundError:
             raise FileNotFoundError(f"No picture at {source}") from None
         except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"Cannot read {source} as a picture: {error}") from error
+            raise InputError(f"Cannot read {source} as a picture: {error}") from error
     else:
         image = _upright_rgb(source if isinstance(source, Image.Image) else _from_array(np.asarray(source)))
+    if framing is not None and (image.height, image.width) != size:
+        return np.ascontiguousarray(Fit(framing, size)(np.array(image)))
     rows, columns = centre_crop((image.height, image.width), size)
     image = image.crop((columns.start, rows.start, columns.stop, rows.stop))
     return np.array(image.resize(size[::-1], Image.Resampling.BICUBIC))
@@ -42,13 +49,6 @@ def centre_crop(source: tuple[int, int], target: tuple[int, int]) -> tuple[slice
     return slice(top, top + height), slice(left, left + width)
 
 
-def shrink(frame: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
-    """Footage, (H, W, ...), centre-cropped and averaged down to `size` as video is. None keeps its own."""
-    if size is None or frame.shape[:2] == size:
-        return frame
-    return cv2.resize(frame[centre_crop(frame.shape[:2], size)], size[::-1], interpolation=cv2.INTER_AREA)
-
-
 def encode_jpeg(frame: np.ndarray) -> np.ndarray:
     """An RGB frame as JPEG bytes, uint8 (N,)."""
     return cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
@@ -58,7 +58,7 @@ def decode_jpeg(data: np.ndarray) -> np.ndarray:
     """JPEG bytes, uint8 (N,), as an RGB frame."""
     frame = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB) if data.size else None
     if frame is None:
-        raise ValueError("A frame is not a readable JPEG")
+        raise InputError("A frame is not a readable JPEG")
     return frame
 
 
@@ -75,9 +75,9 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 
 def _from_array(array: np.ndarray) -> Image.Image:
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
-        raise ValueError(f"Expected a picture of shape (height, width, 3), got {array.shape}")
+        raise InputError(f"Expected a picture of shape (height, width, 3), got {array.shape}")
     white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
     if not (array.min() >= 0 and array.max() <= white):
-        raise ValueError(f"Expected {array.dtype} pixels from 0 to {white}, got {array.min()} to {array.max()}")
+        raise InputError(f"Expected {array.dtype} pixels from 0 to {white}, got {array.min()} to {array.max()}")
     pixels = np.rint(array * (255 / white)).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

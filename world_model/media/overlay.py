@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.runtime.errors import InputError
 
 IDLE, ACTIVE, PANEL = (225, 225, 225), (255, 196, 0), (20, 20, 20)
 PANEL_OPACITY = 0.6
@@ -18,7 +19,7 @@ def draw_pad(frame: np.ndarray, action: np.ndarray) -> np.ndarray:
     """A copy of `frame`, uint8 RGB (H, W, 3), showing `action` (10,). A button above 0 counts as pressed."""
     action = np.asarray(action, dtype=np.float32)
     if action.shape != (len(CONTROLS),):
-        raise ValueError(f"Expected an action of shape ({len(CONTROLS)},), got {action.shape}")
+        raise InputError(f"Expected an action of shape ({len(CONTROLS)},), got {action.shape}")
     height, width = frame.shape[:2]
     unit = min(width / 26, height / 22)
     stick_radius, button_radius = 2 * unit, unit

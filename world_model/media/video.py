@@ -1,4 +1,4 @@
-"""Reading video: when each frame appears, and chosen frames upright at a chosen size."""
+"""Reading video: when each frame appears, and chosen frames upright, in true colours and at a chosen size."""
 
 import io
 from collections import Counter
@@ -8,60 +8,61 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from world_model.data.recording import Footage, Size
-from world_model.data.sources.tables import ActionTable
+from world_model.media.framing import Fit, Size
+from world_model.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from av import VideoFrame
     from av.container import InputContainer
+    from av.filter import Graph
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mkv", ".mov", ".webm", ".avi")
 MAX_PIXELS = 8192 * 4352
-
-
-def video_footage(source: Path | bytes, table: ActionTable) -> Footage:
-    import av
-
-    try:
-        video = Video(source)
-    except av.FFmpegError as error:
-        raise ValueError(f"The video cannot be read: {error.strerror}") from error
-    return Footage(video.times, video.fps, table, video.frames, video.frame_size)
+# FFmpeg's codes.
+BT709, UNTAGGED_MATRIX = 1, 2
+HDR_TRANSFERS = (16, 18)  # PQ and HLG
+# Reference white becomes white. A perceptual mapping would keep the highlights and turn everything else grey.
+TO_SDR = "flags=area:out_transfer=iec61966-2-1:out_primaries=bt709:intent=relative_colorimetric"
 
 
 class Video:
-    """Opening one reads its packets without decoding them, which is enough to count and time the frames."""
+    """Opening one reads its packets without decoding them, which is enough to count and time the frames.
+
+    Attributes:
+        times: (N + 1,), the second at which each frame appears, then the one at which the last ends.
+    """
 
     def __init__(self, source: Path | bytes) -> None:
+        import av
+
         self._source = source
-        with self._open() as container:
-            if not container.streams.video or container.streams.video[0].codec_context is None:
-                raise ValueError("The file holds no video that can be decoded")
-            stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
-                raise ValueError(f"The video is {stream.width}x{stream.height}, which is larger than 8K")
-            self.frame_size = (stream.height, stream.width)
-            self._pixel_shape = float(stream.sample_aspect_ratio or 1)
-            # Trimming without re-encoding leaves packets that are decoded but never shown.
-            stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
-            stated_rate, tick = float(stream.guessed_rate or 0), float(stream.time_base or 0)
+        try:
+            with self._open() as container:
+                if not container.streams.video or container.streams.video[0].codec_context is None:
+                    raise InputError("The file holds no video that can be decoded")
+                stream = container.streams.video[0]
+                if stream.width * stream.height > MAX_PIXELS:
+                    raise InputError(f"The video is {stream.width}x{stream.height}, which is larger than 8K")
+                self.frame_size = (stream.height, stream.width)
+                self._pixel_shape = float(stream.sample_aspect_ratio or 1)
+                # Trimming without re-encoding leaves packets that are decoded but never shown.
+                stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
+                stated_rate, tick = float(stream.guessed_rate or 0), float(stream.time_base or 0)
+                is_stamped = None not in stamps and container.format.name != "avi"
+        except av.FFmpegError as error:
+            raise InputError(f"The video cannot be read: {error.strerror}") from error
         if not stamps or not stated_rate:
-            raise ValueError("The video has no frames")
-        even = np.arange(len(stamps)) / stated_rate
-        times = even if None in stamps else np.sort(np.array(stamps) - min(stamps)) * tick  # type: ignore[type-var]
-        # Some containers round times to milliseconds; that is no variable rate.
-        if np.abs(times - even).max() < 0.1 / stated_rate or not times[-1]:
-            times, self.fps = even, stated_rate
-        else:
-            self.fps = 1 / float(np.median(np.diff(np.unique(times))))
+            raise InputError("The video has no frames")
+        ordered = np.sort(np.array(stamps)) if None not in stamps else np.arange(len(stamps)) / stated_rate / tick
+        self._stamps = ordered if is_stamped else None
+        times, self.fps = _clock((ordered - ordered[0]) * tick, stated_rate)
         self.times = np.append(times, times[-1] + 1 / self.fps)
 
-    def frames(self, numbers: np.ndarray, size: Size | None, threads: int) -> Generator[np.ndarray, None, None]:
+    def frames(self, numbers: np.ndarray, fit: Fit, threads: int) -> Generator[np.ndarray, None, None]:
         """Yields the frames with these rising numbers. All are decoded, since later ones build on them."""
         import av
-        from av.video.reformatter import VideoReformatter
 
-        wanted, scaler, count = Counter(numbers.tolist()), VideoReformatter(), 0
+        wanted, scaler, count = Counter(numbers.tolist()), _Scaler(), 0
         try:
             with self._open() as container:
                 stream = container.streams.video[0]
@@ -69,20 +70,25 @@ class Video:
                 # By default FFmpeg paints over damage, and the smears would be learned as play.
                 stream.codec_context.options = {"err_detect": "explode"}
                 for frame in container.decode(stream):
-                    if frame.is_corrupt:
-                        raise ValueError(f"The video is damaged at frame {count}")
+                    self._check(frame, count)
                     if wanted[count]:
-                        size = size or self._shown_size(frame)
-                        width, height = self._covering_size(frame, size)
-                        scaled = scaler.reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
-                        upright = np.rot90(scaled.to_ndarray(), round(frame.rotation / 90))
-                        top, left = (upright.shape[0] - size[0]) // 2, (upright.shape[1] - size[1]) // 2
-                        yield from [upright[top : top + size[0], left : left + size[1]]] * wanted[count]
+                        turns = round(frame.rotation / 90)
+                        shown = _turned((frame.height, round(frame.width * self._pixel_shape)), turns)
+                        upright = np.rot90(scaler(frame, _turned(fit.scaled(shown), turns)), turns)
+                        yield from [fit.finish(upright, shown)] * wanted[count]
                     count += 1
         except av.FFmpegError as error:
-            raise ValueError(f"The video is damaged at frame {count}: {error.strerror}") from error
+            raise InputError(f"The video is damaged at frame {count}: {error.strerror}") from error
         if count != len(self.times) - 1:
-            raise ValueError(f"The video is damaged: {count} of its {len(self.times) - 1} frames can be decoded")
+            raise InputError(f"The video is damaged: {count} of its {len(self.times) - 1} frames can be decoded")
+
+    def _check(self, frame: "VideoFrame", number: int) -> None:
+        if frame.is_corrupt:
+            raise InputError(f"The video is damaged at frame {number}")
+        # After a frame that the decoder skipped, every picture would meet another frame's input.
+        if self._stamps is not None and (frame.pts or 0) > self._stamps[min(number, len(self._stamps) - 1)]:
+            cause = "" if number else ". It was cut between key frames: cut it again with re-encoding"
+            raise InputError(f"The video is damaged: frame {number} cannot be decoded{cause}")
 
     def _open(self) -> "InputContainer":
         import av
@@ -92,13 +98,56 @@ class Video:
         options = {"format_whitelist": "mov,matroska,avi"}
         return av.open(source, "r", container_options=options, metadata_errors="replace")
 
-    def _shown_size(self, frame: "VideoFrame") -> Size:
-        height, width = frame.height, round(frame.width * self._pixel_shape)
-        return (width, height) if round(frame.rotation / 90) % 2 else (height, width)
 
-    def _covering_size(self, frame: "VideoFrame", size: Size) -> Size:
-        """The width and height to scale to, before turning, so that the picture just covers `size`."""
-        shown = self._shown_size(frame)
-        scale = max(size[0] / shown[0], size[1] / shown[1])
-        height, width = round(shown[0] * scale), round(shown[1] * scale)
-        return (height, width) if round(frame.rotation / 90) % 2 else (width, height)
+class _Scaler:
+    """One video's frames as sRGB arrays, all of the first one's size."""
+
+    def __init__(self) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self._reformatter = VideoReformatter()
+        self._size: Size | None = None
+        self._tone_mapper: Graph | None = None
+
+    def __call__(self, frame: "VideoFrame", size: Size) -> np.ndarray:
+        height, width = self._size = self._size or size
+        if frame.color_trc in HDR_TRANSFERS:
+            self._tone_mapper = self._tone_mapper or _tone_mapper(frame, self._size)
+            self._tone_mapper.vpush(frame)
+            return self._tone_mapper.vpull().to_ndarray()
+        # Players take untagged HD video for BT.709. FFmpeg alone would take it for standard definition.
+        is_untagged_hd = frame.colorspace == UNTAGGED_MATRIX and (frame.height > 576 or frame.width >= 1280)
+        matrix = BT709 if is_untagged_hd else None
+        # Planar, since for packed RGB FFmpeg gives each pair of pixels one colour, and an enemy is a few pixels wide.
+        return self._reformatter.reformat(
+            frame, width, height, "gbrp", matrix, interpolation="AREA", threads=1
+        ).to_ndarray()
+
+
+def _tone_mapper(frame: "VideoFrame", size: Size) -> "Graph":
+    from fractions import Fraction
+
+    from av.filter import Graph
+
+    graph = Graph()
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+    steps = graph.add("scale", f"{size[1]}:{size[0]}:{TO_SDR}"), graph.add("format", "rgb24"), graph.add("buffersink")
+    graph.link_nodes(source, *steps).configure()
+    return graph
+
+
+def _turned(size: Size, quarter_turns: int) -> Size:
+    return size[::-1] if quarter_turns % 2 else size
+
+
+def _clock(times: np.ndarray, stated_rate: float) -> tuple[np.ndarray, float]:
+    """The frames' times and their usual rate. Some containers round times to milliseconds, which is undone."""
+    if not times[-1]:
+        return np.arange(len(times)) / stated_rate, stated_rate
+    gaps = np.diff(np.unique(times))
+    usual = np.sort(gaps)[len(gaps) // 2]
+    rate = 1 / float(gaps[np.abs(gaps - usual) < 0.25 * usual].mean())
+    ticks = times * stated_rate
+    if np.abs(ticks - ticks.round()).max() < 0.1 and abs(rate / stated_rate - 1) < 0.1:
+        return ticks.round() / stated_rate, stated_rate
+    return times, rate

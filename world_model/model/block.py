@@ -62,14 +62,22 @@ class LatentHead(nn.Module):
 
 
 class OutcomeHead(nn.Module):
-    """The logits of reward and death, (batch, frames, 2)."""
+    """The logits of reward and death, then of any further bands of reward: (batch, frames, 2 + further_bands)."""
 
-    def __init__(self, dim: int, eps: float) -> None:
+    def __init__(self, dim: int, eps: float, further_bands: int = 0) -> None:
         super().__init__()
         self.eps = eps
         self.evidence = nn.Linear(dim, dim // 2)
         self.logits = nn.Linear(dim // 2, 2)
+        self.further = nn.ModuleList(nn.Linear(dim // 2, 1) for _ in range(further_bands))
 
     def forward(self, x: Tensor) -> Tensor:
         # A maximum, since a kill or a pickup shows in one place and a mean would dilute it.
-        return self.logits(self.evidence(F.layer_norm(x, x.shape[-1:], eps=self.eps)).amax(2))
+        evidence = self.evidence(F.layer_norm(x, x.shape[-1:], eps=self.eps)).amax(2)
+        # A band is added with weights of zero, and must then pay next to nothing.
+        return torch.cat([self.logits(evidence), *(band(evidence) - 10 for band in self.further)], -1)
+
+
+def split_outcomes(outcomes: Tensor) -> tuple[Tensor, Tensor]:
+    """The head's last axis as the reward's bands, (..., bands), and death, (...)."""
+    return torch.cat([outcomes[..., :1], outcomes[..., 2:]], -1), outcomes[..., 1]

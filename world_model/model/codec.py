@@ -8,6 +8,8 @@ from diffusers.configuration_utils import ConfigMixin, register_to_config
 from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor, nn
 
+from world_model.runtime.errors import InputError
+
 
 class Codec(Protocol):
     cell: int  # pixels to a side of one latent cell
@@ -103,7 +105,7 @@ class FrameCodec(ModelMixin, ConfigMixin):
     def objects(self, latents: Tensor) -> Tensor:
         """The logits that a pixel shows an object: (batch, channels, time, h, w) -> (batch, time, H, W)."""
         if self.object_head is None:
-            raise ValueError("This codec learned from footage without object masks, so it cannot find objects")
+            raise InputError("This codec learned from footage without object masks, so it cannot find objects")
         logits = F.pixel_shuffle(self.object_head(self._images(latents)), self.cell)
         return logits[:, 0].unflatten(0, (len(latents), -1))
 

@@ -17,6 +17,7 @@ from world_model.model.action_module import ActionCache, ActionModule, ActionWin
 from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
 from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
 
 PATCH = 2
@@ -48,6 +49,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         past_latents: how many preceding clean latents are joined by channel to the noisy one.
         grid: (rows, columns) of tokens, for learned positions beside RoPE.
         outcomes: add the reward and death head.
+        further_bands: its logits for rewards beyond the range that it first learned (see `world_model.rewards`).
     """
 
     @register_to_config
@@ -70,6 +72,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         grid: tuple[int, int] | None = None,
         prediction: Literal["velocity", "clean"] = "velocity",
         outcomes: bool = False,
+        further_bands: int = 0,
     ) -> None:
         super().__init__()
         self.action_rows = frames_per_latent * action_window
@@ -95,7 +98,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
             Block(dim, ffn_dim, num_heads, eps, text_dim is not None, action_module()) for _ in range(num_layers)
         )
         self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
-        self.outcome_head = OutcomeHead(dim, eps) if outcomes else None
+        self.outcome_head = OutcomeHead(dim, eps, further_bands) if outcomes else None
 
     @classmethod
     def from_release(cls, folder: str | Path) -> "ScopeTransformer":
@@ -213,13 +216,13 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
     ) -> ActionWindows:
         config = self.config
         if known is not None and not config.null_action:
-            raise ValueError("This model has no null action, so it cannot take `known`")
+            raise InputError("This model has no null action, so it cannot take `known`")
 
         def windows(rows: Tensor) -> Tensor:
             lead = self.action_rows if config.causal_window is None else 0
             needed = self.action_rows - lead + config.frames_per_latent * (frames - 1)
             if rows.shape[1] < max(needed, 1):
-                raise ValueError(f"Expected at least {needed} pad rows for {frames} latent frames, got {rows.shape[1]}")
+                raise InputError(f"Expected at least {needed} pad rows for {frames} latent frames, got {rows.shape[1]}")
             if lead:
                 rows = torch.cat([rows[:, :1].expand(-1, lead, -1), rows], 1)
             return rows.to(dtype).unfold(1, self.action_rows, config.frames_per_latent)[:, :frames].mT.contiguous()

@@ -8,6 +8,7 @@ import torch
 
 from world_model.model.transformer import ScopeTransformer
 from world_model.release.weights import adopt
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import read_json
 from world_model.runtime.hub import locate
 from world_model.runtime.tensor_files import Shapes, read_shapes, read_tensors, require_shapes
@@ -34,7 +35,7 @@ def denoiser_files(folder: Path) -> list[Path]:
     """The files that should hold the denoiser: any one shard tells how many there are."""
     totals = {int(match[1]) for path in folder.glob("model-*") if (match := SHARD.fullmatch(path.name))}
     if len(totals) > 1:
-        raise ValueError(f"{folder} holds shards of more than one model: sets of {sorted(totals)}")
+        raise InputError(f"{folder} holds shards of more than one model: sets of {sorted(totals)}")
     shards = [folder / f"model-{1 + i:05}-of-{total:05}.safetensors" for total in totals for i in range(total)]
     return shards or list(folder.glob(SINGLE_FILE))
 

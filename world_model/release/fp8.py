@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from world_model.model.transformer import ScopeTransformer
+from world_model.runtime.errors import InputError, MissingExtraError
 
 # The layers that read every token. The rest cost little, or have their matrices taken apart by the model.
 PER_TOKEN_LAYER = re.compile(r"((self|mouse)_attn\.[qkvo]|cross_attn\.[qo]|mouse_mlp\.2|keyboard_q_proj|ffn\.[02])$")
@@ -16,7 +17,7 @@ def quantize_to_fp8(transformer: ScopeTransformer) -> None:
     """Converts the large layers in place, with a scale for each row of weights and of activations."""
     device = transformer.device
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < FIRST_CAPABILITY:
-        raise ValueError(
+        raise InputError(
             f"FP8 needs an NVIDIA GPU of compute capability 8.9 or later (RTX 40, L40, H100), not {device}"
         )
     _convert_layers(transformer)
@@ -26,7 +27,7 @@ def _convert_layers(transformer: ScopeTransformer) -> None:
     try:
         from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow, quantize_
     except ImportError as error:
-        raise ImportError("FP8 needs torchao: install the extra, pip install 'scopefps[fp8]'") from error
+        raise MissingExtraError("FP8 needs torchao: install the extra, pip install 'scopefps[fp8]'") from error
 
     def is_per_token(layer: nn.Module, name: str) -> bool:
         return isinstance(layer, nn.Linear) and PER_TOKEN_LAYER.search(name) is not None

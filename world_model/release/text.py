@@ -11,14 +11,19 @@ import torch.nn.functional as F
 from accelerate import cpu_offload
 from torch import Tensor, nn
 
-from world_model.release.folder import is_release
 from world_model.release.weights import adopt, read_pth, shape_of
 from world_model.runtime.devices import compute_dtype
+from world_model.runtime.errors import InputError, MissingExtraError
+from world_model.runtime.files import read_json
 from world_model.runtime.hub import locate
 from world_model.runtime.memory import free_bytes
 
 ENCODER_FILE = "models_t5_umt5-xxl-enc-bf16.pth"
 TOKENIZER_FOLDER = "google/umt5-xxl"
+ENCODER_FILES = (
+    *(ENCODER_FILE, f"{TOKENIZER_FOLDER}/*", "text_encoder/*", "tokenizer/*"),
+    *("config.json", "*token*.json", "spiece.model", "model.safetensors*", "model-?????-of-?????.safetensors"),
+)
 WORDS = 512
 PROMPTS_AT_ONCE = 8
 WORKING_BYTES = 4 * 2**30  # What a batch of full-length prompts takes in UMT5-XXL, with room to spare.
@@ -51,11 +56,14 @@ def embed_each(source: str | None, prompts: Sequence[str], device: torch.device)
     """Each prompt's embedding without padding, (words, text_dim), on the CPU.
 
     `source` is the folder or Hub id of a SCOPE release, a diffusers Wan pipeline, or a Transformers text encoder.
+    A world's file may have given it, so it is never downloaded here.
     """
     if source is None:
-        raise ValueError("This world names no text encoder, so it knows only the prompts that it was trained with")
+        raise InputError("This world names no text encoder, so it knows only the prompts that it was trained with")
     if not (find_spec("transformers") and find_spec("ftfy")):
-        raise ImportError("Prompts need transformers and ftfy: install the extra, pip install 'scopefps[pretrained]'")
+        raise MissingExtraError(
+            "Prompts need transformers and ftfy: install the extra, pip install 'scopefps[pretrained]'"
+        )
     tokenizer, encoder = _load(source, compute_dtype(device))
     if sum(weight.nbytes for weight in encoder.parameters()) + WORKING_BYTES < free_bytes(device):
         encoder.to(device)
@@ -79,27 +87,32 @@ def clean(prompt: str) -> str:
 def _load(source: str, dtype: torch.dtype) -> tuple[Any, nn.Module]:
     from transformers import AutoModelForTextEncoding
 
-    folder = locate(source)
-    if is_release(folder):
+    folder = locate(source, ENCODER_FILES, fetch=False)
+    if (folder / ENCODER_FILE).exists() or (folder / TOKENIZER_FOLDER).is_dir():
         encoder = _read_release_encoder(folder / ENCODER_FILE).to(dtype)
         return _load_tokenizer(folder / TOKENIZER_FOLDER), encoder
     is_pipeline = (folder / "text_encoder").is_dir()
     tokenizer, weights = (folder / "tokenizer", folder / "text_encoder") if is_pipeline else (folder, folder)
     if not (weights / "config.json").is_file():
         raise FileNotFoundError(f"{folder} holds no text encoder")
-    encoder, report = AutoModelForTextEncoding.from_pretrained(weights, dtype=dtype, output_loading_info=True)
+    if read_json(weights / "config.json").get("model_type") not in ("t5", "mt5", "umt5"):
+        raise InputError(f"{weights} is not a T5, mT5 or UMT5 model")
+    encoder, report = AutoModelForTextEncoding.from_pretrained(
+        weights, dtype=dtype, output_loading_info=True, trust_remote_code=False, local_files_only=True
+    )
     if report["missing_keys"]:
-        raise ValueError(f"{weights} does not fit the model: {min(report['missing_keys'])} is missing")
+        raise InputError(f"{weights} does not fit the model: {min(report['missing_keys'])} is missing")
     return _load_tokenizer(tokenizer), encoder
 
 
 def _load_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer
+    from transformers import T5Tokenizer
 
     # Without its vocabulary, Transformers would make an empty tokenizer that reads every word as unknown.
     if not any((folder / name).is_file() for name in ("tokenizer.json", "spiece.model")):
         raise FileNotFoundError(f"The tokenizer is missing: {folder} has neither tokenizer.json nor spiece.model")
-    return AutoTokenizer.from_pretrained(folder, local_files_only=True)
+    # By name: AutoTokenizer would look at config.json, and has nothing that reads a lone spiece.model for UMT5.
+    return T5Tokenizer.from_pretrained(folder, local_files_only=True)
 
 
 def _read_release_encoder(path: Path) -> nn.Module:

@@ -10,6 +10,7 @@ from world_model.model.transformer import PATCH, ScopeTransformer
 from world_model.release.folder import official_config
 from world_model.release.vae import WanCodec
 from world_model.release.weights import adopt, rename
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import read_json
 from world_model.runtime.tensor_files import read_tensors
 from world_model.world import World
@@ -43,6 +44,11 @@ def is_wan(folder: Path) -> bool:
 
 def load_wan(folder: Path, dtype: torch.dtype) -> World:
     """A world on the CPU that computes what the Wan model does. Only its new action modules require gradients."""
+    if (folder / "transformer_2").is_dir():
+        raise InputError(
+            f"{folder} has two transformers, each for half of the noise levels. Use a Wan with one, "
+            "such as Wan2.2-TI2V-5B"
+        )
     codec = load_wan_vae(folder / "vae", dtype)
     config = official_config(str(folder.resolve()))
     return World(config, _load_backbone(folder / "transformer", codec.frames_per_latent, dtype), codec)
@@ -59,7 +65,7 @@ def load_wan_vae(folder: Path, dtype: torch.dtype) -> WanCodec:
 def _load_backbone(folder: Path, frames_per_latent: int, dtype: torch.dtype) -> ScopeTransformer:
     wan = read_json(folder / "config.json")
     if wan.get("image_dim") or wan["in_channels"] != wan["out_channels"] or wan["patch_size"] != [1, PATCH, PATCH]:
-        raise ValueError(f"{folder} is not a text-to-video Wan model, such as Wan2.2-TI2V-5B or Wan2.1-T2V-1.3B")
+        raise InputError(f"{folder} is not a text-to-video Wan model, such as Wan2.2-TI2V-5B or Wan2.1-T2V-1.3B")
     dim, heads = wan["num_attention_heads"] * wan["attention_head_dim"], wan["num_attention_heads"]
     with torch.device("meta"):
         model = ScopeTransformer(

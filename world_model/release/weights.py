@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from world_model.runtime.errors import InputError
 from world_model.runtime.tensor_files import require_shapes
 
 Renames = Iterable[tuple[str, str]]
@@ -27,16 +28,16 @@ def read_pth(path: Path, renames: Renames) -> dict[str, Tensor]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (pickle.UnpicklingError, RuntimeError, OSError) as error:
-        raise ValueError(f"{path} is damaged, or holds something other than weights") from error
+        raise InputError(f"{path} is damaged, or holds something other than weights") from error
     weights = content.get("model_state", content) if isinstance(content, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(value, Tensor) for value in weights.values()):
-        raise ValueError(f"{path} holds something other than weights")
+        raise InputError(f"{path} holds something other than weights")
     return {rename(name, renames): tensor for name, tensor in weights.items()}
 
 
 def shape_of(weights: Mapping[str, Tensor], name: str, path: Path) -> torch.Size:
     if name not in weights:
-        raise ValueError(f"{path} does not fit the model: {name} is missing")
+        raise InputError(f"{path} does not fit the model: {name} is missing")
     return weights[name].shape
 
 

@@ -1,9 +1,13 @@
 """Making a step cheap on a GPU: fused kernels, replayed as one CUDA graph. On other devices both are no-ops."""
 
 import functools
+import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -18,21 +22,35 @@ WARM_UP_CALLS = 2
 SHAPES_PER_FUNCTION = 256
 
 
+@functools.cache
+def triton_obstacle() -> str | None:
+    """Why Triton cannot run here, if it cannot. It builds a small C extension for each kernel's launch."""
+    if find_spec("triton") is None:
+        return "Triton is not installed"
+    if not any(map(shutil.which, filter(None, (os.getenv("CC"), "gcc", "clang")))):
+        return "Triton needs a C compiler (on Debian and Ubuntu: apt install gcc)"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Triton needs Python.h (on Debian and Ubuntu: apt install python3-dev)"
+    return None
+
+
 def can_compile(device: torch.device) -> bool:
-    return device.type == "cuda" and find_spec("triton") is not None
+    if device.type == "cuda" and (obstacle := triton_obstacle()):
+        _announce(f"{obstacle}, so the GPU runs plain PyTorch, which is several times slower.")
+    return device.type == "cuda" and triton_obstacle() is None
 
 
 def fused(function: Function, device: torch.device) -> Function:
     """`function` through `torch.compile`, with static shapes, where the device can."""
     if not can_compile(device):
         return function
-    _announce_compilation()
+    _announce("Compiling GPU kernels at the first step. Later runs find them in PyTorch's cache.")
     return cast(Function, torch.compile(function, dynamic=False))
 
 
 @functools.cache
-def _announce_compilation() -> None:
-    print("Compiling GPU kernels at the first step. Later runs find them in PyTorch's cache.", file=sys.stderr)
+def _announce(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def graphed(function: Function, device: torch.device, generators: Sequence[torch.Generator] = ()) -> Function:

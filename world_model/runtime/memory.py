@@ -3,6 +3,8 @@
 import psutil
 import torch
 
+from world_model.runtime.errors import InputError
+
 
 def free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
@@ -17,7 +19,7 @@ def require_room(batch_size: int, bytes_per_row: int, frame_size: tuple[int, int
     if batch_size * bytes_per_row > free:
         fits = free // bytes_per_row
         advice = f"a batch of {fits} would fit" if fits else "use smaller frames or shorter clips"
-        raise ValueError(
+        raise InputError(
             f"A batch of {batch_size} at {height}x{width} needs about {batch_size * bytes_per_row / 2**30:.1f} GiB, "
             f"and {device} has {free / 2**30:.1f} GiB free: {advice}"
         )

@@ -21,8 +21,10 @@ class Muon(Optimizer):
     handles all matrices of a shape at once, takes convolutions too, and reads its learning rate from a tensor.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, momentum: float = 0.95) -> None:
-        super().__init__(parameters, {"lr": lr, "momentum": momentum})
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: Tensor, momentum: float = 0.95, weight_decay: float = WEIGHT_DECAY
+    ) -> None:
+        super().__init__(parameters, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -39,7 +41,7 @@ class Muon(Optimizer):
             torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
             ahead = torch.stack(torch._foreach_lerp(gradients, momenta, group["momentum"])).flatten(2)
             update = _orthogonalise(ahead).float() * (0.2 * max(ahead.shape[1:]) ** 0.5 * group["lr"])
-            torch._foreach_mul_(parameters, 1 - WEIGHT_DECAY * group["lr"])
+            torch._foreach_mul_(parameters, 1 - group["weight_decay"] * group["lr"])
             torch._foreach_sub_(parameters, update.reshape(-1, *shape).unbind())
 
 
@@ -54,14 +56,17 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
+def suits_muon(parameter: Tensor) -> bool:
+    return min(len(parameter), parameter.shape[1:].numel()) >= SMALLEST_MATRIX_SIDE
+
+
 def make_optimizers(model: nn.Module, device: torch.device, muon: bool) -> list[Optimizer]:
     """Optimisers for what is not frozen. Each learning rate is a tensor, for the training loop to fill."""
     matrices: list[Tensor] = []
     others: list[Tensor] = []
     for parameter in model.parameters():
         if parameter.requires_grad:
-            is_matrix = min(len(parameter), parameter.shape[1:].numel()) >= SMALLEST_MATRIX_SIDE
-            (matrices if muon and is_matrix else others).append(parameter)
+            (matrices if muon and suits_muon(parameter) else others).append(parameter)
     rate = torch.zeros((), device=device)
     optimizers: list[Optimizer] = [Muon(matrices, rate)] if matrices else []
     if others:

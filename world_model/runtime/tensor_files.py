@@ -7,6 +7,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from world_model.runtime.errors import InputError
+
 Shapes = Mapping[str, tuple[int, ...]]
 
 
@@ -46,7 +48,7 @@ def require_shapes(found: Shapes, expected: Mapping[str, Tensor], source: str) -
     faults += [f"{name} is unexpected" for name in found if name not in expected]
     if faults:
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise ValueError(f"{source} does not fit the model: {'; '.join(faults[:3])}{more}")
+        raise InputError(f"{source} does not fit the model: {'; '.join(faults[:3])}{more}")
 
 
 def _open(path: Path) -> safe_open:
@@ -55,4 +57,4 @@ def _open(path: Path) -> safe_open:
     try:
         return safe_open(path, framework="pt")
     except SafetensorError as error:
-        raise ValueError(f"{path} is damaged or incomplete: {error}") from error
+        raise InputError(f"{path} is damaged or incomplete: {error}") from error

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from world_model.model.block import split_outcomes
 from world_model.model.transformer import PATCH, Prediction
 from world_model.pad import BUTTONS, CONTROLS, STICKS
+from world_model.rewards import expected_reward
 from world_model.runtime import randomness
+from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
 from world_model.runtime.memory import require_room
 from world_model.stepping.interface import Start, Transition, where_rows
@@ -29,11 +32,13 @@ class CausalStepper:
 
     capturable = True
 
-    def __init__(self, world: "World", batch_size: int, guidance: float, text: Tensor | None) -> None:
+    def __init__(
+        self, world: "World", batch_size: int, guidance: float, text: Tensor | None, decodes: bool = True
+    ) -> None:
         self.world, self.model, self.guidance = world, world.transformer, guidance
         config, device, dtype = self.model.config, world.device, self.model.dtype
         if guidance != 1 and not config.null_action:
-            raise ValueError("Action guidance needs a world that was trained with action dropout")
+            raise InputError("Action guidance needs a world that was trained with action dropout")
         self.frames_per_step = config.frames_per_latent
         self.copies = 1 if guidance == 1 else 2
         channels, height, width = world.latent_shape
@@ -58,7 +63,7 @@ class CausalStepper:
 
         self.model.compile_blocks()
         self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
-        self._decode = fused(world.decode_last, device)
+        self._decode = fused(world.decode_last, device) if decodes else _no_frames
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
         self.latents.copy_(where_rows(rows, start.latents, self.latents))
@@ -66,6 +71,12 @@ class CausalStepper:
         recent.copy_(where_rows(rows, start.actions, recent))
         self.keys.copy_(where_rows(rows, keys, self.keys))
         self.cache.age.masked_fill_(rows.repeat(self.copies), 0)
+
+    def state(self) -> dict[str, Tensor]:
+        rings = [ring.movedim(1, 0) for block in self.cache.blocks if block is not None for ring in block]
+        cached = (tensor.unflatten(0, (self.copies, -1)).transpose(0, 1) for tensor in (self.cache.age, *rings))
+        own = {"latents": self.latents, "actions": self.actions, "keys": self.keys}
+        return own | {f"cache {index}": tensor for index, tensor in enumerate(cached)}
 
     @torch.no_grad()
     def step(self, actions: Tensor) -> Transition:
@@ -111,9 +122,11 @@ class CausalStepper:
         config = self.world.config
         reward, death = torch.zeros(2, len(self.keys), device=self.keys.device)
         if logits is not None:
-            share, chance = logits.float().sigmoid().unbind(-1)
-            if config.reward_range is not None:
-                low, high = config.reward_range
-                reward = low + (high - low) * share
+            shares, chance = split_outcomes(logits.float().sigmoid())
+            reward = expected_reward(shares, config.bands) if config.bands else reward
             death = chance if config.has_endings else death
         return reward, death
+
+
+def _no_frames(latents: Tensor) -> Tensor:
+    return latents.new_empty(len(latents), 0, 0, 0, 3, dtype=torch.uint8)

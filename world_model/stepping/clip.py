@@ -49,6 +49,9 @@ class ClipStepper:
         self.first_latent = where_rows(rows, start.latents[:, :, -1:].float(), self.first_latent)
         self.keys = where_rows(rows, keys, self.keys)
 
+    def state(self) -> dict[str, Tensor]:
+        return {"latents": self.first_latent, "keys": self.keys}
+
     def step(self, actions: Tensor) -> Transition:
         self.keys = randomness.derive(self.keys, 0)
         return self.step_from_noise(actions, randomness.normal(self.keys, *self.clip_shape))

@@ -14,7 +14,7 @@ class Start(NamedTuple):
 
 
 class Transition(NamedTuple):
-    frames: Tensor  # uint8 (batch, frames_per_step, H, W, 3)
+    frames: Tensor  # uint8 (batch, frames_per_step, H, W, 3); empty if the stepper skips the decoder
     latents: Tensor  # (batch, channels, new latent frames, h, w)
     reward: Tensor  # float32 (batch,): the expected reward; 0 in a world that learned none
     death: Tensor  # float32 (batch,): the probability that this step ends the episode; likewise
@@ -34,6 +34,9 @@ class Stepper(Protocol):
 
     def step(self, actions: Tensor) -> Transition:
         """actions: float32 (batch, frames_per_step, 10), with sticks in [-1, 1] and buttons 0 or 1."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Views, rows first, of all that the next steps depend on. Copying into them restores it."""
 
 
 def where_rows(rows: Tensor, chosen: Tensor, other: Tensor) -> Tensor:

@@ -1,12 +1,16 @@
 """A world's bank of real moments from which dreams begin."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from world_model.runtime.errors import InputError
 
 # Latents have unit variance, so a tenth is far below the noise that a codec is trained to ignore.
 LATENT_STEP = 0.1
@@ -29,13 +33,28 @@ class StartBank:
             opening=self.opening.numpy(),
         )
 
+    def fits(self, latent_shape: tuple[int, int, int], tasks: int) -> bool:
+        """Whether a world with these latents can begin each of its tasks from here."""
+        shape, count = self.latents.shape, len(self.latents)
+        is_whole = len(shape) == 5 and self.task.shape == self.opening.shape == self.actions.shape[:1] == (count,)
+        return is_whole and (shape[1], *shape[3:]) == latent_shape and set(self.task.tolist()) == set(range(tasks))
+
     @classmethod
     def load(cls, path: Path) -> "StartBank":
         try:
             with np.load(path) as arrays:
                 latents, actions, task, opening = (torch.from_numpy(arrays[name]) for name in cls.__annotations__)
-        except (BadZipFile, EOFError, KeyError, ValueError) as error:
-            raise ValueError(f"{path} is damaged, or is not a bank of starts: {error}") from error
+        except (
+            BadZipFile,
+            EOFError,
+            KeyError,
+            ValueError,
+            TypeError,
+            NotImplementedError,
+            zlib.error,
+            TokenError,
+        ) as error:
+            raise InputError(f"{path} is damaged, or is not a bank of starts: {error}") from error
         return cls(latents * LATENT_STEP, actions * ACTION_STEP, task, opening)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 
+from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic, check_version, read_json, write_json
 from world_model.runtime.tensor_files import read_shapes, read_tensors, require_shapes, write_tensors
 from world_model.training.parallel import Ranks, gather_weights
@@ -100,7 +101,7 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
     manifest = read_json(path)
     check_version(manifest.get("format_version") if isinstance(manifest, dict) else None, FORMAT_VERSION, path)
     if not manifest.keys() >= {"tensors", "files", "progress"}:
-        raise ValueError(f"{path} is not a training checkpoint of a world model")
+        raise InputError(f"{path} is not a training checkpoint of a world model")
     return manifest
 
 

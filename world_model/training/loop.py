@@ -14,9 +14,10 @@ from torch.optim import Optimizer
 
 from world_model.runtime.cli import deferred_interrupt
 from world_model.runtime.devices import mixed_precision
+from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import WARM_UP_CALLS, graphed
 from world_model.training.checkpoints import load_checkpoint, save_checkpoint
-from world_model.training.monitor import Monitor
+from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, accumulating
 
 WARM_UP_STEPS = 100
@@ -50,7 +51,9 @@ def learning_rate_factor(step: int, done: float) -> float:
     return min(1.0, warm_up, (1 - done) / DECAY_SHARE)
 
 
-def optimise(stage: Stage, folder: Path, checkpoint_seconds: float, ranks: Ranks, monitor: Monitor) -> dict[str, Any]:
+def optimise(
+    stage: Stage, folder: Path, checkpoint_seconds: float, ranks: Ranks, monitor: TrainingLog
+) -> dict[str, Any]:
     """Runs `stage` to its end, from the checkpoint in `folder` if there is one. Returns its steps and seconds."""
     state = folder, stage.objective, stage.optimizers, stage.average
     progress = load_checkpoint(*state, ranks) or {"steps": 0, "seconds": 0.0}
@@ -72,7 +75,7 @@ def optimise(stage: Stage, folder: Path, checkpoint_seconds: float, ranks: Ranks
             spent = 0.0 if compiling else time.perf_counter() - began
             progress["seconds"], stopping = ranks.broadcast((progress["seconds"] + spent, interrupt.is_set()))
             if not math.isfinite(sum(values.values())):
-                raise ValueError(f"The {stage.name} diverged at step {progress['steps']}: lower --learning-rate")
+                raise InputError(f"The {stage.name} diverged at step {progress['steps']}: lower --learning-rate")
             if values:
                 steps, seconds = (progress[key] - logged[key] for key in ("steps", "seconds"))
                 speed = steps * stage.frames_per_step / seconds if seconds and not compiling else None

@@ -1,40 +1,40 @@
-"""What a training run shows: a progress bar, and TensorBoard."""
+"""What a training run shows: its lines of the progress display, and TensorBoard."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import TaskID
 from torch.utils.tensorboard import SummaryWriter
 
 from world_model.media.animation import log_animation
+from world_model.runtime.display import display
 
 
-class Monitor:
+class TrainingLog:
     """Silent if `folder` is None, as on all ranks but the first."""
 
     def __init__(self, folder: Path | None) -> None:
         self.writer = None if folder is None else SummaryWriter(str(folder))
-        columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-        note = TextColumn("{task.fields[note]}")
-        self.bar = Progress(*columns, note, console=Console(stderr=True), disable=folder is None, refresh_per_second=2)
-        self.tasks: dict[str, TaskID] = {}
+        self.lines: dict[str, TaskID] = {}
+        self.stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self.bar.start()
+        self.bar = self.stack.enter_context(display(hidden=self.writer is None))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.bar.stop()
+        self.stack.close()
         if self.writer is not None:
             self.writer.close()
 
     def advance(self, name: str, done: float, note: str = "") -> None:
-        if name not in self.tasks:
-            self.tasks[name] = self.bar.add_task(name, total=1, note=note)
-        self.bar.update(self.tasks[name], completed=done, note=note)
+        if self.writer is not None:
+            if name not in self.lines:
+                self.lines[name] = self.bar.add_task(name, total=1)
+            self.bar.update(self.lines[name], completed=done, description=f"{name} {note}")
 
     def step(self, name: str, step: int, done: float, losses: Mapping[str, float], speed: float | None) -> None:
         self.advance(name, done, f"step {step:,}  loss {sum(losses.values()):.4f}  {speed or 0:,.0f} frames/s")

@@ -15,6 +15,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
+from world_model.runtime.errors import InputError
+
 Value = TypeVar("Value")
 
 # The other ranks wait while the first one trains a codec or writes a large checkpoint.
@@ -73,7 +75,7 @@ def join_ranks(device: torch.device | str) -> Iterator[Ranks]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
         if device.index >= torch.cuda.device_count():
-            raise ValueError(f"More processes were started on this machine than its {torch.cuda.device_count()} GPUs")
+            raise InputError(f"More processes were started on this machine than its {torch.cuda.device_count()} GPUs")
         torch.cuda.set_device(device)
     owns_group = not dist.is_initialized()
     if owns_group:
@@ -94,7 +96,7 @@ def distribute(
     to fit on one GPU. It replaces the parameters: build optimisers and moving averages afterwards.
     """
     if strategy not in ("ddp", "fsdp"):
-        raise ValueError(f"Expected the strategy 'ddp' or 'fsdp', got {strategy!r}")
+        raise InputError(f"Expected the strategy 'ddp' or 'fsdp', got {strategy!r}")
     if ranks.size == 1:
         return objective.to(ranks.device)
     if strategy == "ddp":

@@ -1,9 +1,11 @@
 """The options of `python -m world_model train`."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from world_model.runtime.errors import InputError, require_positive, require_within
 from world_model.training.presets import PRESETS, Preset, PresetName
 
 
@@ -33,7 +35,7 @@ class TrainSettings:
     steps: int | None = None
     """Optimiser steps of the transformer."""
     codec_steps: int | None = None
-    """Optimiser steps of the codec."""
+    """Optimiser steps of the codec. With --init, the codec is adapted only if this is given."""
     minutes: float | None = None
     """Fit the schedule into this much training time. Encoding the data and compiling come on top."""
     batch_size: int | None = None
@@ -70,23 +72,23 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         if not self.data:
-            raise ValueError("--data needs at least one store")
+            raise InputError("--data needs at least one store")
         if self.weights and (len(self.weights) != len(self.data) or not all(weight > 0 for weight in self.weights)):
-            raise ValueError(f"--weights needs a positive number for each of the {len(self.data)} stores")
-        for name in ("steps", "codec_steps", "minutes", "batch_size", "accumulate", "clip_length", "learning_rate"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise ValueError(f"--{name.replace('_', '-')} must be positive, got {value}")
-        for name in ("one_pass_share", "rollout_share", "action_dropout"):
-            if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
-                raise ValueError(f"--{name.replace('_', '-')} must be from 0 to 1, got {value}")
-        if self.lora_rank < 1:
-            raise ValueError(f"--lora-rank must be positive, got {self.lora_rank}")
+            raise InputError(f"--weights needs a positive number for each of the {len(self.data)} stores")
+        require_positive(self, "steps", "codec_steps", "minutes", "batch_size", "accumulate", "clip_length")
+        require_positive(self, "learning_rate", "lora_rank")
+        require_within(self, 0, 1, "one_pass_share", "rollout_share", "action_dropout")
+        require_within(self, 0, math.inf, "seed", "previews", "checkpoint_seconds")
+        if self.init is not None and self.action_injection is not None:
+            raise InputError("--action-injection shapes a new model, so it cannot be combined with --init")
+        if self.lora_rank != TrainSettings.lora_rank and self.tune != "lora":
+            raise InputError("--lora-rank goes with --tune lora")
+        if self.codec is not None and self.codec_steps is not None:
+            raise InputError("--codec is used as it is, so --codec-steps does not apply")
         if self.init is None and self.tune != "all":
-            raise ValueError(f"--tune {self.tune} needs a model to start from: give --init")
+            raise InputError(f"--tune {self.tune} needs a model to start from: give --init")
         if self.init is not None and self.codec is not None:
-            raise ValueError("--init brings its own codec, so it cannot be combined with --codec")
-        if self.seed < 0:
-            raise ValueError(f"--seed must not be negative, got {self.seed}")
+            raise InputError("--init brings its own codec, so it cannot be combined with --codec")
 
     def recipe(self, on_cpu: bool) -> Preset:
         """The preset, with what these settings change in it."""

@@ -7,25 +7,32 @@ run/world/           the result
 """
 
 import shutil
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from world_model.loading import load_codec
 from world_model.model.codec import FrameCodec
 from world_model.model.transformer import PATCH
+from world_model.runtime.cli import CHECKS
 from world_model.runtime.devices import resolve_device
-from world_model.runtime.files import atomic, remember_settings
-from world_model.training.batches.footage import Footage
+from world_model.runtime.display import say
+from world_model.runtime.errors import InputError
+from world_model.runtime.files import atomic
+from world_model.runtime.folders import SETTINGS_FILE, as_path, read_settings, resumable
+from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.frame_pool import FramePool
 from world_model.training.loop import optimise
-from world_model.training.monitor import Monitor
+from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, join_ranks
 from world_model.training.settings import FREE_ON_RESUME, TrainSettings
 from world_model.training.stages.codec import codec_stages
+from world_model.training.stages.export import meaning_of
 from world_model.training.stages.origin import borrow_codec, open_base
-from world_model.training.stages.start_selection import task_of
+from world_model.training.stages.start_selection import recode_starts, task_of
 from world_model.training.stages.transformer import WorldTraining
 
 CODEC_TIME_SHARE = 0.2
@@ -34,26 +41,44 @@ CODEC_TIME_SHARE = 0.2
 def train(settings: TrainSettings) -> Path:
     """Trains a world, or goes on with an interrupted run. Returns the world's folder."""
     out, work = settings.out, settings.out / "work"
-    with join_ranks(resolve_device(settings.device)) as ranks:
-        footage = Footage(settings.data, settings.weights)
+    with join_ranks(resolve_device(settings.device)) as ranks, ExitStack() as claim:
+        footage = Corpus(settings.data, settings.weights)
         base, settings = open_base(settings, ranks.device)
         lender = settings.init or settings.codec
         codec = None if lender is None else borrow_codec(lender, ranks.device)
+        if settings.codec_steps and not isinstance(codec, FrameCodec | None):
+            raise InputError("--codec-steps trains a small world's codec, and Wan's VAE is used as it is")
+        stride = (codec or FrameCodec).frames_per_latent
         footage.require_multiples_of(PATCH * (codec or FrameCodec).cell)
-        footage.require_a_latent_step((codec or FrameCodec).frames_per_latent)
-        if settings.default_task not in (None, *map(task_of, footage.infos)):
-            raise ValueError(f"--default-task {settings.default_task!r} is not a scene of this data")
-        _claim(settings, footage, ranks)
+        footage.require_a_latent_step(stride)
+        meaning = meaning_of(footage, stride, base)
+        if settings.default_task not in (None, *map(task_of, footage.infos), *(base.tasks if base else ())):
+            raise InputError(f"--default-task {settings.default_task!r} is not a scene of this data")
+        settings = _with_batch_size(settings, ranks.device)
+        _refuse_finished(out)
+        if ranks.is_first:
+            named = {name: as_path(getattr(settings, name)) for name in ("init", "codec", "text_encoder")}
+            claim.enter_context(
+                resumable(
+                    out, asdict(settings) | named | {CHECKS: {"frames": footage.describe()["frames"]}}, FREE_ON_RESUME
+                )
+            )
+            _refuse_finished(out)  # by a run that held the folder until now
+        ranks.barrier()
 
         seconds = None if settings.minutes is None else 60 * settings.minutes
-        with Monitor(out / "tensorboard" if ranks.is_first else None) as monitor:
-            if codec is None:
+        with TrainingLog(out / "tensorboard" if ranks.is_first else None) as monitor:
+            if codec is None or settings.codec_steps:
                 if ranks.is_first and not (work / "codec").exists():
-                    _train_codec(settings, footage, seconds and CODEC_TIME_SHARE * seconds, ranks.device, monitor)
+                    _train_codec(
+                        settings, footage, codec, seconds and CODEC_TIME_SHARE * seconds, ranks.device, monitor
+                    )
                 ranks.barrier()
                 codec = load_codec(work / "codec", ranks.device, torch.float32)
+                if base is not None:
+                    recode_starts(base, codec)
                 seconds = seconds and (1 - CODEC_TIME_SHARE) * seconds
-            training = WorldTraining(settings, footage, codec, base, ranks, monitor)
+            training = WorldTraining(settings, footage, codec, base, meaning, ranks, monitor)
             progress = optimise(
                 training.stage(seconds), work / "checkpoint", settings.checkpoint_seconds, ranks, monitor
             )
@@ -62,29 +87,45 @@ def train(settings: TrainSettings) -> Path:
         if world is not None:
             world.save(out / "world")
             shutil.rmtree(work)
-            print(f"The world is ready: gymnasium.make('ScopeFPS-v0', world={str(out)!r})")
         ranks.barrier()
     return out / "world"
 
 
-def _claim(settings: TrainSettings, footage: Footage, ranks: Ranks) -> None:
-    """Makes sure that the run's folder is new, or holds this very run, unfinished."""
-    out = settings.out
+def train_and_report(settings: TrainSettings) -> None:
+    train(settings)
+    say(f"The world is ready: gymnasium.make('ScopeFPS-v0', world={str(settings.out)!r})")
+
+
+def _refuse_finished(out: Path) -> None:
     if (out / "world").exists():
         raise FileExistsError(f"{out} holds a finished world. Choose another --out, with --init to go on from this one")
-    if ranks.is_first:
-        remember_settings(out, asdict(settings) | {"frames": footage.describe()["frames"]}, FREE_ON_RESUME)
-    ranks.barrier()
+
+
+def _with_batch_size(settings: TrainSettings, device: torch.device) -> TrainSettings:
+    """The default follows the device, but a run keeps the one that it began with wherever it resumes."""
+    record = settings.out / SETTINGS_FILE
+    saved = read_settings(record) if record.is_file() else {}
+    if saved and not saved.get("batch_size"):  # 0.1.0 did not keep it
+        return settings
+    earlier = saved.get("batch_size")
+    return replace(
+        settings, batch_size=settings.batch_size or earlier or settings.recipe(device.type == "cpu").batch_size
+    )
 
 
 def _train_codec(
-    settings: TrainSettings, footage: Footage, seconds: float | None, device: torch.device, monitor: Monitor
+    settings: TrainSettings,
+    footage: Corpus,
+    first: Any,
+    seconds: float | None,
+    device: torch.device,
+    monitor: TrainingLog,
 ) -> None:
     recipe, work = settings.recipe(device.type == "cpu"), settings.out / "work"
     pool = FramePool(footage.stores, footage.shares, recipe, device, settings.seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        codec = FrameCodec(**recipe.codec, finds_objects=footage.has_masks)
+        codec = FrameCodec(**recipe.codec, finds_objects=footage.has_masks) if first is None else _thawed(first)
         stages = codec_stages(codec, pool, recipe.codec_steps, seconds)
     for stage in stages:
         optimise(stage, work / f"{stage.name}-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)
@@ -92,3 +133,9 @@ def _train_codec(
     with atomic(work / "codec") as partial:
         # Rounded now, so that the transformer learns the latents of the very codec that is stored with it.
         codec.half().to(memory_format=torch.contiguous_format).save_pretrained(partial)
+
+
+def _thawed(codec: FrameCodec) -> FrameCodec:
+    """The latents' statistics move slowly, since the transformer has learned to expect them."""
+    codec.encoder[-1].momentum = 0.005  # type: ignore[assignment]
+    return codec.requires_grad_(True).train()

@@ -170,7 +170,7 @@ def test_corpses_are_not_objects():
                 living = names & {"Zombieman", "ShotgunGuy", "ChaingunGuy", "Caster", "Brute", "Medikit", "Stimpack"}
                 if not living and any(name.startswith("Dead") for name in names):
                     corpses += 1
-                    assert not info["mask"].any() and not info["enemies"]
+                    assert not info["mask"].any() and not info["enemy_count"]
     assert corpses
 
 

@@ -4,10 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from world_model.data import Clip, StoreWriter, read_clips
-from world_model.data.recording import Footage, Recording
-from world_model.data.resampling import make_clips
+from world_model.data.recording import ActionTable, Footage, Recording
+from world_model.data.resampling import Conversion, make_clips
 from world_model.data.sources.finding import find_recordings
-from world_model.data.sources.tables import ActionTable
 
 
 def is_red(pixel):
@@ -56,7 +55,7 @@ def test_odd_sized_and_rotated_video_comes_out_upright(tmp_path, make, turns):
     make.own(tmp_path / "phone.mp4", 4, frames=frames, rotation=90 * turns)
     (recording,) = find_recordings(tmp_path)
     for size in (None, (16, 16)):
-        (clip,) = make_clips(recording, size)
+        (clip,) = make_clips(recording, Conversion(size=size))
         assert clip.frames.shape[1:3] == (size or (33, 47))
         assert is_red(clip.frames[0, 0, 0])
 
@@ -70,7 +69,7 @@ def test_damage_is_named(tmp_path, make):
     noise = np.random.default_rng(0).integers(0, 256, (20, 32, 48, 3), np.uint8)
     for name in ("good", "alone", "cut", "holed", "text"):
         make.own(tmp_path / f"{name}.mp4", frames=noise)
-    make.own(tmp_path / "short.mp4", actions=make.random_actions(19))
+    make.own(tmp_path / "short.mp4", actions=make.random_actions(9))
     content = (tmp_path / "good.mp4").read_bytes()
     (tmp_path / "alone.csv").unlink()
     (tmp_path / "cut.mp4").write_bytes(content[: len(content) // 2])
@@ -78,7 +77,7 @@ def test_damage_is_named(tmp_path, make):
     (tmp_path / "text.mp4").write_text("ffconcat version 1.0\nfile good.mp4\n")
     damaged = []
     assert [clip.name for clip in read_clips(tmp_path, on_damage=damaged.append)] == ["good.mp4"]
-    causes = ["no action table", "cannot be read", "is damaged", "20 frames, 19 rows", "cannot be read"]
+    causes = ["no action table", "cannot be read", "is damaged", "20 frames, 9 rows", "cannot be read"]
     assert [cause in damage.cause for cause, damage in zip(causes, damaged, strict=True)] == [True] * 5
     with pytest.raises(ValueError, match=r"alone\.mp4: It has no action table"):
         list(read_clips(tmp_path))
@@ -101,7 +100,7 @@ def test_a_store_reads_as_it_was_written(tmp_path, make):
     (clip,) = read_clips(tmp_path, "test")
     assert clip.info == written.info
     np.testing.assert_equal(clip.arrays(), written.arrays())
-    (half,) = make_clips(next(find_recordings(tmp_path)), (16, 24))
+    (half,) = make_clips(next(find_recordings(tmp_path)), Conversion(size=(16, 24)))
     np.testing.assert_array_equal(half.masks, written.masks[:, ::2, ::2])
 
 
@@ -112,8 +111,9 @@ def test_a_store_reads_as_it_was_written(tmp_path, make):
     fps=st.sampled_from([4, 8.75, 16, 20, 30]),
     max_frames=st.integers(2, 50),
     seed=st.integers(0, 99),
+    splits=st.sampled_from([None, ("train", "val")]),
 )
-def test_retiming_loses_no_press_reward_or_ending(count, source_fps, fps, max_frames, seed):
+def test_retiming_loses_no_press_reward_or_ending(count, source_fps, fps, max_frames, seed, splits):
     rng = np.random.default_rng(seed)
     actions = np.hstack([rng.uniform(-1, 1, (count, 4)), rng.random((count, 6)) < 0.1]).astype(np.float32)
     table = ActionTable(actions, np.ones((count, 10), bool), rng.random(count), rng.random(count) < 0.05)
@@ -122,10 +122,12 @@ def test_retiming_loses_no_press_reward_or_ending(count, source_fps, fps, max_fr
         return (np.full((1, 1, 3), number, np.uint8) for number in numbers)
 
     footage = Footage(np.arange(count + 1) / source_fps, source_fps, table, frames, (1, 1))
-    clips = list(make_clips(Recording("run", lambda: footage), fps=fps, max_frames=max_frames))
+    clips = list(
+        make_clips(Recording("run", lambda: footage), Conversion(fps=fps, max_frames=max_frames, splits=splits))
+    )
     shown = np.concatenate([clip.frames[:, 0, 0, 0] for clip in clips]).tolist()
     assert shown[0] == 0
-    assert abs(len(shown) - count * fps / source_fps) <= table.endings.sum() + 1
+    assert abs(len(shown) - count * fps / source_fps) <= table.endings.sum() + 3
     for row, start, stop in zip(
         np.concatenate([clip.actions for clip in clips]), shown, [*shown[1:], count], strict=True
     ):

@@ -18,8 +18,8 @@ from world_model.data.store import stored_names
 
 @pytest.fixture
 def settings(tmp_path, make):
-    make.own(tmp_path / "vidéos" / "run 0.mp4", 40)
-    return PrepareSettings(str(tmp_path / "vidéos"), tmp_path / "my store", height=16, width=16, fps=10, workers=1)
+    make.own(tmp_path / "train" / "run 0.mp4", 40)
+    return PrepareSettings(str(tmp_path / "train"), tmp_path / "my store", height=16, width=16, fps=10, workers=1)
 
 
 def copy_run(folder, count):
@@ -29,8 +29,8 @@ def copy_run(folder, count):
 
 
 def test_footage_is_resized_retimed_and_summarised(settings, make, tmp_path, capsys):
-    make.own(tmp_path / "vidéos" / "[red]short.mp4", actions=make.random_actions(19))
-    (tmp_path / "vidéos" / "run 0.json").write_text('{"game": "[bold]Quake"}')
+    make.own(tmp_path / "train" / "[red]short.mp4", actions=make.random_actions(9))
+    (tmp_path / "train" / "run 0.json").write_text('{"game": "[bold]Quake"}')
     summary = prepare(settings)
     clip, actions = Store(settings.out).read(0), make.random_actions(40).reshape(20, 2, 10)
     assert (clip.frames.shape, clip.fps) == ((20, 16, 16, 3), 10)
@@ -84,7 +84,7 @@ def test_a_full_disk_is_an_error_and_not_a_damaged_clip(settings):
     assert len(prepare(settings).store) == 1
 
 
-def test_a_long_video_is_cut_and_resumes_in_its_middle(settings, make, monkeypatch):
+def test_a_long_video_is_cut_and_is_made_again_if_a_part_is_lost(settings, make, monkeypatch):
     monkeypatch.setattr(module, "MAX_FRAMES", 6)
     prepare(settings)
     (index,) = settings.out.glob("*/index.jsonl")
@@ -96,11 +96,11 @@ def test_a_long_video_is_cut_and_resumes_in_its_middle(settings, make, monkeypat
 
 def test_other_peoples_folders_are_left_alone(settings, tmp_path):
     prepare(settings)
-    with pytest.raises(FileExistsError, match="prepared with height 16"):
+    with pytest.raises(FileExistsError, match="began with --height 16"):
         prepare(replace(settings, height=32))
     with pytest.raises(FileExistsError, match="did not make it"):
         prepare(replace(settings, out=tmp_path))
-    with FileLock(settings.out / ".lock"), pytest.raises(FileExistsError, match="Another `prepare`"):
+    with FileLock(settings.out / ".lock"), pytest.raises(FileExistsError, match="Another process"):
         prepare(settings)
 
 
@@ -109,9 +109,9 @@ def test_hopeless_input_is_refused(settings, tmp_path):
     with pytest.raises(ValueError, match="is empty"):
         prepare(replace(settings, source=str(tmp_path / "empty")))
     assert not settings.out.exists()
-    (tmp_path / "vidéos" / "run 0.csv").write_text("LX\n0\n")
+    (tmp_path / "train" / "run 0.csv").write_text("LX\n0\n")
     with pytest.raises(ValueError, match=r"No clip .* is usable.*40 frames, 1 rows"):
         prepare(settings)
     for absurd in ({"height": 10**9}, {"width": 0}, {"fps": float("nan")}, {"workers": 0}):
-        with pytest.raises(ValueError, match="Expected"):
+        with pytest.raises(ValueError, match="must be"):
             replace(settings, **absurd)

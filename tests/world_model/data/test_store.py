@@ -126,7 +126,7 @@ def test_unusable_stores_are_named(tmp_path):
     next(tmp_path.glob("*/*.h5")).write_bytes(b"rubbish")
     with pytest.raises(ValueError, match="clip 00000, is damaged"):
         Store(tmp_path).read(0)
-    next(tmp_path.glob("*/index.jsonl")).write_text(json.dumps({"format_version": 2}) + "\n")
+    next(tmp_path.glob("*/index.jsonl")).write_text(json.dumps({"format_version": 3}) + "\n")
     with pytest.raises(ValueError, match="version"):
         Store(tmp_path)
 

@@ -5,10 +5,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from world_model.data.sources.tables import parse_action_table, read_action_table
+from world_model.data.sources.logs import parse_log
+from world_model.data.sources.timing import at_rate, on_frames
 from world_model.pad import BUTTON_COLUMNS, CONTROLS
 
 ACTIONS = np.array([[0.5, -1, 0.125, 0, 1, 0, 0, 0, 1, 0], [-0.25, 0, 1, -0.75, 0, 1, 1, 1, 0, 1]], np.float32)
+
+
+def parse_action_table(content, name, frames=None):
+    log = parse_log(content, name, {})
+    return at_rate(log, 1) if frames is None else on_frames(log, np.arange(frames + 1))
+
+
+def read_action_table(path):
+    return parse_action_table(path.read_bytes(), path.name)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -28,7 +38,7 @@ def test_a_table_reads_the_same_however_it_was_saved(order, case, marks, encodin
     rows = [[*(f"{value:g}".replace(".", point) for value in (*row, 2.5)), '"été; a, b"'] for row in ACTIONS]
     lines = [delimiter.join(cells[index] for index in order) for cells in [list(map(case, header)), *rows]]
     lines[2:2] = ["", delimiter * 11] * gaps
-    table = parse_action_table(newline.join([*above, *lines, ""]).encode(encoding), "run.CSV")
+    table = parse_action_table(newline.join([*above, *lines, ""]).encode(encoding), "run.CSV", 2)
     np.testing.assert_array_equal(table.actions, ACTIONS)
     assert table.known.all()
     assert (table.rewards.tolist(), table.endings) == ([2.5, 2.5], None)
@@ -61,9 +71,26 @@ def test_what_is_absent_is_unknown_and_reads_as_zero(tmp_path):
         (b"LX,LY\n0,0\n0", "row 2 has 1 cells"),
         (b"LX,reward\n0,inf\n", "reward is inf"),
         (b'LX,reward\n0.5,"1,000"\n', "thousands separators"),
+        (b'LX,reward\n0,"1,000"\n', "row 1 of reward holds '1,000'.*thousands separators"),
+        (b"LX,RT,x,y\n0,0,0.7,0.4\n", "x and y .* are a cursor"),
+        (b"a,mouse_dx\n0,4\n", "A may be the key or the pad's button"),
         (b"RT,right_trigger\n0,1\n", "two columns"),
     ],
 )
 def test_an_unusable_table_is_refused_with_its_cause(content, cause):
     with pytest.raises(ValueError, match=rf"run\.csv.*{cause}"):
         parse_action_table(content, "run.csv")
+
+
+def test_a_comma_is_a_decimal_mark_where_the_table_shows_that():
+    assert parse_action_table(b"LX;reward\n0,5;1,000\n", "a.csv").rewards.tolist() == [1]
+
+
+@pytest.mark.parametrize("content", [b"LX,RT\n1,0\n,\n-1,1\n", b"LX\n1\n\n-1\n"])
+def test_an_empty_row_is_a_frame_or_spacing_as_the_video_says(content):
+    assert parse_action_table(content, "a.csv", 2).actions[:, 0].tolist() == [1, -1]
+    table = parse_action_table(content, "a.csv", 3)
+    assert table.actions[:, 0].tolist() == [1, 0, -1] and table.known[:, 0].tolist() == [True, False, True]
+    for frames in (None, 4):
+        with pytest.raises(ValueError, match="Row 2 of the actions is empty"):
+            parse_action_table(content, "a.csv", frames)

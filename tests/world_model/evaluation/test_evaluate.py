@@ -10,9 +10,12 @@ import pytest
 import torch
 from PIL import Image
 
-from world_model.data import Clip, StoreWriter
+from world_model.data import Clip, StoreWriter, read_clips
+from world_model.evaluation.dreamer import Dreamer
 from world_model.evaluation.evaluate import evaluate
+from world_model.evaluation.reel import load_reel
 from world_model.evaluation.settings import EvaluateSettings
+from world_model.evaluation.verdict import judge
 from world_model.pad import CONTROLS, FIRE, JUMP, RX, RY
 from world_model.stepping.interface import Start, Transition
 from world_model.world import WorldConfig
@@ -162,3 +165,47 @@ def test_mistakes_are_named(settings):
         evaluate(replace(settings, split="test"), ToyWorld())
     with pytest.raises(ValueError, match="horizon from 1"):
         replace(settings, horizon=10**9)
+
+
+class SightedToyWorld(ToyWorld):
+    """It pays for firing while the white square is on the left, or with `reads_trigger`, for firing at all."""
+
+    def __init__(self, reads_trigger=False, blur=1):
+        super().__init__()
+        self.reads_trigger, self.blur = reads_trigger, blur
+
+    def step(self, actions):
+        in_sights = torch.from_numpy(is_in_sights(self.frames) | self.reads_trigger)
+        step = super().step(actions)
+        frames = np.stack([cv2.blur(frame, (self.blur,) * 2) for frame in self.frames])
+        return step._replace(frames=torch.from_numpy(frames)[:, None], reward=step.reward * in_sights)
+
+
+def is_in_sights(frames):
+    return (frames[:, :, :8] == 255).any((1, 2, 3))
+
+
+def test_the_verdict_is_fooled_by_neither_blur_nor_a_head_that_reads_the_trigger(settings, tmp_path):
+    for seed in range(7, 30):
+        record(tmp_path / "store", seed, "val")
+    for clip in read_clips(tmp_path / "store"):
+        StoreWriter(tmp_path / "aimed").add(replace(clip, rewards=clip.rewards * is_in_sights(clip.frames)))
+
+    def verdict(world, source="aimed"):
+        reel = load_reel(str(tmp_path / source), "eval", (), world.config, 0)
+        return judge(Dreamer(world, reel, replace(settings, batch_size=64)), share=0.3)
+
+    assert verdict(SightedToyWorld())["verdict"] == "good"
+    for world, reason in (
+        (SightedToyWorld(reads_trigger=True), "Fails: rewards"),
+        (SightedToyWorld(blur=15), "Fails: it has"),
+    ):
+        found = verdict(world)
+        assert found["verdict"] == "poor" and any(line.startswith(reason) for line in found["reasons"])
+    record(tmp_path / "little", 0, "val")
+    assert verdict(SightedToyWorld(), source="little")["verdict"] == "unknown"
+
+
+def test_no_more_frames_are_taken_than_promised(settings, monkeypatch):
+    monkeypatch.setattr("world_model.evaluation.reel.MAX_FRAMES", 50)
+    assert len(load_reel(settings.data, None, (), ToyWorld.config, 0)) == 50

@@ -5,15 +5,21 @@ Triton chooses between compiling and interpreting when it is imported, so the te
 
 import json
 import sys
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 import torch
 import triton
+from triton._C.libtriton import ir, nvidia
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend, get_ptx_version_from_options
 
 from world_model.kernels import cached, rotary, short, twins
 from world_model.model import positions
+from world_model.stepping.clip import LATENTS_PER_STEP
+from world_model.training.presets import CAUSAL, PRESETS
 
 EPS = 1e-6
 
@@ -153,11 +159,13 @@ def compile_for(capability, short_shapes, cached_shapes, rotary_shapes=()):
     run, kernels = triton.JITFunction.run, []
 
     def only_compile(self, *args, warmup, **options):
-        kernels.append(run(self, *args, warmup=True, **options))
+        with suppress(StopIteration):
+            kernels.append(run(self, *args, warmup=True, **options))
 
     with mock.patch.object(triton.JITFunction, "run", only_compile):
         for shape in short_shapes:
-            short_results(short.short_attention, shape, inputs(shape, torch.bfloat16, "cpu"))
+            attention = partial(short.short_attention, roomy=divmod(capability, 10) in short.ROOMY)
+            short_results(attention, shape, inputs(shape, torch.bfloat16, "cpu"))
         for shape in cached_shapes:
             cached_results(cached.cached_attention, shape._replace(length=1), inputs(shape, torch.bfloat16, "cpu"))
         for shape in rotary_shapes:
@@ -180,5 +188,33 @@ def build():
     }
 
 
+def shared_memory(capability):
+    """The most that each kernel needs, over all that a preset can ask of it. That is settled before LLVM's turn."""
+    at_once, stepped = [], []
+    for preset in PRESETS.values():
+        model = preset.transformer
+        window, heads, size = model.get("causal_window"), model["num_heads"], model["dim"] // model["num_heads"]
+        lengths = [preset.clip_length] if window else [preset.clip_length + 1, 1 + LATENTS_PER_STEP]
+        at_once += [Shape(1, 16, length, heads, size, window, shared) for length in lengths for shared in (False, True)]
+        at_once += [Shape(1, 16, 16, heads, size, transposed=False)] * bool(window)
+        stepped += [Shape(3, 16, 1, heads, size, window or CAUSAL["causal_window"], shared) for shared in (False, True)]
+    needs = {}
+
+    def allocate(backend, module, metadata, options, capability):
+        manager = ir.pass_manager(module.context)
+        nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(
+            manager, capability, get_ptx_version_from_options(options, capability)
+        )
+        manager.run(module, "shared memory")
+        name = module.get_entry_func_name()
+        needs[name] = max(needs.get(name, 0), module.get_int_attr("ttg.shared"))
+        raise StopIteration
+
+    with mock.patch.object(CUDABackend, "make_llir", allocate):
+        compile_for(capability, set(at_once), set(stepped))
+    return needs
+
+
 if __name__ == "__main__":
-    json.dump({"interpret": interpret, "build": build}[sys.argv[1]](), sys.stdout)
+    job, *arguments = sys.argv[1:]
+    json.dump({"interpret": interpret, "build": build, "shared": shared_memory}[job](*map(int, arguments)), sys.stdout)

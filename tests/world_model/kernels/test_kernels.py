@@ -17,7 +17,9 @@ BF16_TOLERANCE = 1.5e-2  # rounding gives up to 7e-3; one wrongly masked step gi
 
 
 def in_own_process(job, **environment):
-    done = subprocess.run([sys.executable, cases.__file__, job], env=os.environ | environment, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, cases.__file__, *job.split()], env=os.environ | environment, capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)
 
@@ -38,6 +40,13 @@ def test_kernels_compile_for_ampere_and_hopper():
             assert "ld.global.v4" in kernel["ptx"], "loads should be 16 bytes wide"
             assert "atom." not in kernel["ptx"], "atomics would make training irreproducible"
             assert kernel["shared"] <= 99 * 1024, "consumer GPUs have no more shared memory"
+
+
+@pytest.mark.parametrize(("capability", "kibibytes"), [(80, 163), (86, 99), (89, 99), (90, 227), (120, 99)])
+def test_every_preset_fits_each_gpus_shared_memory(capability, kibibytes):
+    needs = in_own_process(f"shared {capability}", TRITON_INTERPRET="0", TRITON_ALWAYS_COMPILE="1")
+    assert needs.keys() >= {"forward", "backward", "step", "shared_step"}
+    assert 40 * 1024 < max(needs.values()) <= kibibytes * 1024
 
 
 @pytest.mark.parametrize("shared", [False, True])

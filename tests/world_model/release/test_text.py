@@ -4,6 +4,7 @@ import torch
 from tests.tiny_release import tiny_text_encoder, tiny_tokenizer, write_release, write_wan
 from world_model.release import text
 from world_model.release.text import embed_prompts
+from world_model.release.wan import load_wan
 
 pytest.importorskip("ftfy")
 CPU = torch.device("cpu")
@@ -50,3 +51,36 @@ def test_a_missing_tokenizer_is_named(release):
     (release / "google/umt5-xxl/tokenizer.json").unlink()
     with pytest.raises(FileNotFoundError, match="tokenizer is missing"):
         embed_prompts(str(release), ["a"], CPU)
+
+
+def test_the_tokenizer_loads_as_the_release_publishes_it(release):
+    import sentencepiece
+
+    folder = release / "google/umt5-xxl"
+    (folder / "tokenizer.json").unlink()
+    with (folder / "spiece.model").open("wb") as model:
+        ids = {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3, "vocab_size": 14, "hard_vocab_limit": False}
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["a desert town"]), model_writer=model, minloglevel=2, **ids
+        )
+    (folder / "tokenizer_config.json").write_text('{"extra_ids": 0}')
+    (folder / "config.json").write_text('{"model_type": "umt5"}')
+    expected = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model")).encode("a town")
+    assert text._load_tokenizer(folder)("a town").input_ids == [*expected, 1]
+    assert embed_prompts(str(release), ["a town"], CPU).any(-1).sum() == len(expected) + 1
+
+
+def test_a_worlds_text_encoder_is_never_fetched_and_brings_no_code(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", lambda *_, **__: pytest.fail("The Hub was asked"))
+    with pytest.raises(FileNotFoundError, match="hf download someone/encoder"):
+        embed_prompts("someone/encoder", ["a"], CPU)
+    (tmp_path / "config.json").write_text('{"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}')
+    with pytest.raises(ValueError, match="not a T5"):
+        embed_prompts(str(tmp_path), ["a"], CPU)
+
+
+def test_a_wan_with_two_transformers_is_refused(tmp_path):
+    write_wan(tmp_path / "wan")
+    (tmp_path / "wan" / "transformer_2").mkdir()
+    with pytest.raises(ValueError, match="two transformers"):
+        load_wan(tmp_path / "wan", torch.float32)

@@ -6,15 +6,17 @@ import tarfile
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
-from world_model.data.recording import Damaged, Footage, Recording
-from world_model.data.sources.tables import parse_action_table
-from world_model.data.sources.videos import CLIP_METADATA, CLIP_TABLES, CLIP_VIDEO, describe
-from world_model.media.video import video_footage
+from world_model.data.recording import Damaged, Footage, Recording, stamps_of
+from world_model.data.sources.logs import parse_log
+from world_model.data.sources.timing import logged_video
+from world_model.data.sources.videos import CLIP_METADATA, CLIP_TABLES, CLIP_VIDEO, describe, read_notes
+from world_model.media.video import Video
+from world_model.runtime.errors import InputError
 
 CHUNK_NAME = re.compile(r"(?P<archive>.*?)(?:_chunk(?P<number>\d+))?\.tar", re.IGNORECASE)
 ROLES = {f"{CLIP_VIDEO}.mp4": "video", CLIP_METADATA: "metadata"} | {f"{t}.parquet": "actions" for t in CLIP_TABLES}
@@ -30,12 +32,12 @@ class Chunks:
         self.starts = [0, *accumulate(path.stat().st_size for path in paths)]
         self.size = self.starts[-1]
 
-    def locate(self, offset: int) -> int:
+    def holder(self, offset: int) -> int:
         return min(bisect_right(self.starts, offset), len(self.paths)) - 1
 
     def read(self, offset: int, size: int) -> bytes:
         parts = []
-        for index in range(self.locate(offset), self.locate(offset + size) + 1):
+        for index in range(self.holder(offset), self.holder(offset + size) + 1):
             skip = max(0, offset - self.starts[index])
             with self.paths[index].open("rb") as file:
                 file.seek(skip)
@@ -73,8 +75,22 @@ def find_archives(files: Sequence[Path], only: Path | None = None) -> Iterator[R
         if match := CHUNK_NAME.fullmatch(file.name):
             archive = match["archive"] if match["number"] else file.name
             archives[archive][int(match["number"] or 0)] = file
-    for chunks in [_join(parts) for parts in archives.values() if only is None or only in parts.values()]:
-        yield from _clips(chunks)
+    joined = []
+    for name, parts in archives.items():
+        try:
+            joined += [_join(parts)] if only is None or only in parts.values() else []
+        except (InputError, OSError) as error:
+            # A lone tar that is not whole may be anything. Numbered chunks are the data set, so their fault stops it.
+            if only or not name.lower().endswith(".tar"):
+                raise
+            yield Damaged(name, str(error))
+    for chunks in joined:
+        try:
+            yield from _clips(chunks)
+        except InputError as error:
+            if len(chunks.paths) > 1:
+                raise
+            yield Damaged(chunks.paths[0].name, str(error))
 
 
 def _join(parts: dict[int, Path]) -> Chunks:
@@ -90,7 +106,7 @@ def _join(parts: dict[int, Path]) -> Chunks:
     except tarfile.HeaderError:
         if numbers[0]:
             raise FileNotFoundError(f"Chunk {numbers[0] - 1:04d} is missing before {first}") from None
-        raise ValueError(f"{first} is not the start of an uncompressed tar archive") from None
+        raise InputError(f"{first} is not the start of an uncompressed tar archive") from None
     if chunks.read(max(0, chunks.size - len(END_MARK)), len(END_MARK)) != END_MARK:
         raise FileNotFoundError(f"The archive does not end with {last}: a later chunk is missing, or it is cut short")
     return chunks
@@ -125,8 +141,8 @@ def _members(chunks: Chunks) -> Iterator[Member]:
     except tarfile.TarError:
         pass  # Reported below, with the bad headers that `tarfile` takes for the end without a word.
     if chunks.size - offset > 2**24 or chunks.read(offset, chunks.size - offset).strip(b"\0") or offset == chunks.size:
-        chunk = chunks.paths[chunks.locate(offset)]
-        raise ValueError(f"The archive breaks off in or just before {chunk}: a chunk is missing, cut short or damaged")
+        chunk = chunks.paths[chunks.holder(offset)]
+        raise InputError(f"The archive breaks off in or just before {chunk}: a chunk is missing, cut short or damaged")
 
 
 def _recording(name: str, members: dict[str, Member]) -> Recording | Damaged:
@@ -135,8 +151,15 @@ def _recording(name: str, members: dict[str, Member]) -> Recording | Damaged:
     if any(member.size > MAX_MEMBER_BYTES for member in members.values()):
         return Damaged(name, f"It has a file of over {MAX_MEMBER_BYTES // 2**20} MiB: unpack this archive first")
     metadata = members["metadata"].read() if "metadata" in members else None
-    return describe(name, partial(_load, members["video"], members["actions"]), metadata)
+    video, table = members["video"], members["actions"]
+    try:
+        found = describe(name, partial(_load, video, table), read_notes(metadata))
+    except InputError as error:
+        return Damaged(name, str(error))
+    return replace(
+        found, stamps=(f"{video.offset}+{stamps_of(video.chunks.paths[video.chunks.holder(video.offset)])[0]}",)
+    )
 
 
 def _load(video: Member, actions: Member) -> Footage:
-    return video_footage(video.read(), parse_action_table(actions.read(), actions.name))
+    return logged_video(Video(video.read()), parse_log(actions.read(), actions.name, {}))

@@ -1,131 +1,161 @@
-"""Action tables: one row per video frame, in Parquet or CSV, with columns found by name."""
+"""Tables in CSV or Parquet, as people and spreadsheets save them, read into columns of numbers."""
 
 import csv
 import io
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from world_model.pad import BUTTON_COLUMNS, BUTTONS, CONTROLS, STICK_COLUMNS, STICKS
+from world_model.runtime.errors import InputError
 
 TABLE_SUFFIXES = (".parquet", ".csv", ".tsv")
-MAX_TEXT_BYTES = 200_000_000  # A day of play at 30 rows a second.
+MAX_TEXT_BYTES = 200_000_000  # Eight hours of a logger's 125 rows a second.
 MAX_TITLE_LINES = 50
-
-# What each column name holds. A stick column holds a pair.
-MEANINGS: dict[str, tuple[str, ...]] = {
-    **{control.lower(): (control,) for control in CONTROLS},
-    **{column: (control,) for column, control in zip(BUTTON_COLUMNS, CONTROLS[BUTTONS], strict=True)},
-    **dict(zip(STICK_COLUMNS, (CONTROLS[0:2], CONTROLS[2:4]), strict=True)),
-    **dict.fromkeys(("reward", "rewards"), ("reward",)),
-    **dict.fromkeys(("terminated", "terminal", "done", "ending", "endings"), ("ending",)),
-    "truncated": ("cut",),
+ROWS_AT_ONCE = 20_000
+DELIMITERS = ";,\t|"
+WORDS = {
+    **dict.fromkeys(("true", "yes", "down", "pressed"), "1"),
+    **dict.fromkeys(("false", "no", "up", "released"), "0"),
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), "nan"),
 }
-WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"} | dict.fromkeys(
-    ("", "na", "n/a", "#n/a", "null", "none"), "nan"
-)
+GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
 
-Columns = list[tuple[str, list[Any]]]
+# A "share" lies within 1 of zero, so a comma in it can only be a decimal one.
+Kind = Literal["number", "share", "pair", "time", "text"]
 
 
 @dataclass(frozen=True)
-class ActionTable:
-    """T rows of input.
-
-    Attributes:
-        actions: float32, (T, 10). An analogue trigger counts as pressed from halfway.
-        known: bool, (T, 10). False for an absent column or an empty cell, which reads as 0.
-        rewards: float32, (T,).
-        endings: bool, (T,), whether the row's action ended an episode by death.
-        cuts: bool, (T,), whether an episode stopped at this row for another reason.
+class Table:
+    """Attributes:
+    columns: by their place in `names`. Numbers are NaN where the cell is empty.
+    blank: bool (rows,), the rows of a text table in which every cell is empty.
     """
 
-    actions: np.ndarray
-    known: np.ndarray
-    rewards: np.ndarray | None = None
-    endings: np.ndarray | None = None
-    cuts: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.actions)
+    names: list[str]
+    columns: dict[int, np.ndarray]
+    blank: np.ndarray
 
 
-def read_action_table(path: str | Path) -> ActionTable:
-    """Read a Parquet or CSV file whose columns are named as the pad's controls or as CrossFPS names them."""
-    path = Path(path)
+def table_bytes(path: Path) -> bytes:
     if not path.exists():
         raise FileNotFoundError(f"No action table at {path}")
     if path.suffix.lower() != ".parquet" and path.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(f"{path} is over {MAX_TEXT_BYTES // 10**6} MB: split it, or save it as Parquet")
-    return parse_action_table(path.read_bytes(), str(path))
+        raise InputError(f"{path} is over {MAX_TEXT_BYTES // 10**6} MB: split it, or save it as Parquet")
+    return path.read_bytes()
 
 
-def parse_action_table(content: bytes, name: str) -> ActionTable:
-    """The same for a file's bytes. `name` gives the format and appears in errors."""
+@contextmanager
+def naming_errors(what: str) -> Iterator[None]:
     try:
-        if name.lower().endswith((".xlsx", ".xls", ".ods")):
-            raise ValueError("save this spreadsheet as CSV")
-        columns = _parquet_columns(content) if name.lower().endswith(".parquet") else _text_columns(content)
-        return _assemble(_by_meaning(columns))
-    except (ValueError, OSError, csv.Error, pa.ArrowException) as error:
-        raise ValueError(f"Cannot read the actions in {name}: {error}") from error
+        yield
+    except (InputError, OSError, csv.Error, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {what}: {error}") from error
 
 
-def _meaning(column: str) -> tuple[str, ...]:
-    return MEANINGS.get(re.sub(r"[\s-]+", "_", column.strip().lower()), ())
-
-
-def _parquet_columns(content: bytes) -> Columns:
+def parse_table(
+    content: bytes, name: str, is_known: Callable[[str], bool], choose: Callable[[list[str]], dict[int, Kind]]
+) -> Table:
+    """The columns that `choose` picks from the header, which is the line with the most names that are known."""
+    if name.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise InputError("save this spreadsheet as CSV")
+    if not name.lower().endswith(".parquet"):
+        return _parse_text(content, is_known, choose)
     table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-    named = zip(table.column_names, table.columns, strict=True)
-    return [(name, column.to_pylist()) for name, column in named if _meaning(name)]
+    names = table.column_names
+    columns = {index: _from_arrow(table.column(index), kind, names[index]) for index, kind in choose(names).items()}
+    return Table(names, columns, np.zeros(len(table), bool))
 
 
-def _text_columns(content: bytes) -> Columns:
+def _from_arrow(column: pa.ChunkedArray, kind: Kind, name: str) -> np.ndarray:
+    is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_()
+    if is_numeric and kind not in ("pair", "text"):
+        return column.cast(pa.float64(), safe=False).to_numpy()
+    return _convert(column.to_pylist(), kind, name, 0)
+
+
+def _parse_text(
+    content: bytes, is_known: Callable[[str], bool], choose: Callable[[list[str]], dict[int, Kind]]
+) -> Table:
     from charset_normalizer import from_bytes
 
-    lines = io.StringIO(str(from_bytes(content).best() or ""), newline=None).readlines()
-    # The header is the line that names the most controls; whatever stands above it is a title.
-    counts = [sum(bool(_meaning(cell)) for cell in re.split(r"[,;\t|\"']", line)) for line in lines[:MAX_TITLE_LINES]]
-    if not any(counts):
-        return []
-    lines = lines[counts.index(max(counts)) :]
-    delimiter = csv.Sniffer().sniff(lines[0], ",;\t|").delimiter if re.search(r"[,;\t|]", lines[0]) else ";"
-    header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = [row for row in rows if "".join(row).strip() and row != header]
-    used = {index: name for index, name in enumerate(header) if _meaning(name)}
-    for number, row in enumerate(rows, 1):
-        if len(row) <= max(used, default=0) or "".join(row[len(header) :]).strip():
-            raise ValueError(f"row {number} has {len(row)} cells, but the header has {len(header)}")
-    columns = [(name, [row[index] for row in rows]) for index, name in used.items()]
-    single = "".join(cell for name, cells in columns if len(_meaning(name)) == 1 for cell in cells)
-    if "," in single and "." in single:
-        raise ValueError("its numbers have both commas and points: save them without thousands separators")
-    return columns
+    lines = io.TextIOWrapper(io.BytesIO(str(from_bytes(content).best() or "").encode()), "utf-8")
+    top = list(islice(lines, MAX_TITLE_LINES)) or [""]
+    counts = [sum(map(is_known, re.split(f"[{DELIMITERS}\"']", line))) for line in top]
+    top = top[counts.index(max(counts)) :]
+    rows = csv.reader(chain(top, lines), delimiter=max(DELIMITERS, key=top[0].count), skipinitialspace=True)
+    header = next(rows, [])
+    kinds, marks = choose([name.strip() for name in header]), _DecimalMarks()
+    # An empty line is a row only in a table of one column.
+    body = (row for row in rows if row != header and (len(row) > 1 or len(header) == 1 or "".join(row).strip()))
+    parts: dict[int, list[np.ndarray]] = {index: [_convert([], kind, "", 0)] for index, kind in kinds.items()}
+    blank: list[bool] = []
+    while chunk := list(islice(body, ROWS_AT_ONCE)):
+        first = len(blank)
+        blank += [not "".join(row).strip() for row in chunk]
+        for number, row in enumerate(chunk, first):
+            if blank[number]:
+                row[:] = [""] * len(header)
+            elif len(row) != len(header) and (len(row) <= max(kinds) or "".join(row[len(header) :]).strip()):
+                raise InputError(f"row {number + 1} has {len(row)} cells, but the header has {len(header)}")
+        for index, kind in kinds.items():
+            cells = [row[index] for row in chunk]
+            marks.note(cells, kind, header[index], first)
+            parts[index].append(_convert(cells, kind, header[index], first))
+    marks.check()
+    columns = {index: np.concatenate(parts.pop(index)) for index in kinds}
+    return Table([name.strip() for name in header], columns, np.array(blank, bool))
 
 
-def _by_meaning(columns: Columns) -> dict[str, np.ndarray]:
-    """Each quantity's values, float64 (T,), NaN where the cell is empty."""
-    found: dict[str, np.ndarray] = {}
-    for name, cells in columns:
-        meanings = _meaning(name)
-        values = np.empty((len(cells), len(meanings)))
-        for row, cell in enumerate(cells):
-            try:
-                values[row] = _number(cell) if len(meanings) == 1 else _pair(cell)
-            except (ValueError, TypeError):
-                expected = "a number" if len(meanings) == 1 else "a pair [x, y]"
-                raise ValueError(f"row {row + 1} of {name} holds {cell!r:.40}, not {expected}") from None
-        for meaning, column in zip(meanings, values.T, strict=True):
-            _check_range(name, meaning, column)
-            if not np.array_equal(found.setdefault(meaning, column), column, equal_nan=True):
-                raise ValueError(f"two columns give different values for {meaning}; one of them is {name}")
-    return found
+class _DecimalMarks:
+    """A comma is read as a decimal mark, which is safe only if the table shows that it is no thousands separator."""
+
+    def __init__(self) -> None:
+        self.points = self.commas = self.decimal_commas = False
+        self.doubtful = ""
+
+    def note(self, cells: list[str], kind: Kind, name: str, first: int) -> None:
+        joined = "".join(cells) if kind in ("number", "share", "time") else ""
+        self.points |= "." in joined and kind != "time"
+        if "," not in joined:
+            return
+        self.commas |= kind != "time"
+        for row, cell in enumerate(() if self.decimal_commas else cells, first + 1):
+            if kind != "share" and GROUPED.fullmatch(cell.strip()):
+                self.doubtful = self.doubtful or f"row {row} of {name} holds {cell!r}"
+            elif "," in cell:
+                self.decimal_commas = True
+
+    def check(self) -> None:
+        if self.points and self.commas:
+            raise InputError("its numbers have both commas and points: save them without thousands separators")
+        if self.doubtful and not self.decimal_commas:
+            raise InputError(f"{self.doubtful}, which has two readings: save it without thousands separators")
+
+
+def _convert(cells: Sequence[Any], kind: Kind, name: str, first: int) -> np.ndarray:
+    if kind == "text":
+        return np.array([str(cell or "").strip() for cell in cells], object)
+    dtype = np.float64 if kind == "time" else np.float32
+    if kind != "pair":
+        with suppress(ValueError, TypeError):
+            return np.array(cells, dtype)
+    read, expected = _READERS[kind]
+    values = np.empty((len(cells), 2) if kind == "pair" else len(cells), dtype)
+    for row, cell in enumerate(cells):
+        try:
+            values[row] = read(cell)
+        except (ValueError, TypeError):
+            raise InputError(f"row {first + row + 1} of {name} holds {cell!r:.40}, not {expected}") from None
+    return values
 
 
 def _number(cell: Any) -> float:
@@ -142,27 +172,20 @@ def _pair(cell: Any) -> tuple[float, float]:
     return _number(x), _number(y)
 
 
-def _check_range(name: str, meaning: str, values: np.ndarray) -> None:
-    low, high = (-1e30, 1e30) if meaning == "reward" else (-1, 1) if meaning in CONTROLS[STICKS] else (0, 1)
-    slack = 0.01  # Drivers scale -32768 by 1 / 32767, and 8-bit pads -128 by 1 / 127.
-    if (wrong := np.flatnonzero((values < low - slack) | (values > high + slack))).size:
-        raise ValueError(f"row {wrong[0] + 1} of {name} is {values[wrong[0]]:g}, outside {low:g} to {high:g}")
+def _seconds(cell: Any) -> float:
+    """A number, m:ss, h:mm:ss, or a date with its time."""
+    if isinstance(cell, str) and re.match(r"\s*\d{4}-\d\d-\d\d", cell):
+        cell = datetime.fromisoformat(cell.strip())
+    if isinstance(cell, datetime):
+        return cell.replace(tzinfo=cell.tzinfo or UTC).timestamp()
+    if isinstance(cell, str) and ":" in cell:
+        return sum(_number(part) * 60**place for place, part in enumerate(reversed(cell.split(":"))))
+    return cell.total_seconds() if hasattr(cell, "total_seconds") else _number(cell)
 
 
-def _assemble(found: dict[str, np.ndarray]) -> ActionTable:
-    if not found.keys() & set(CONTROLS):
-        names = f"{', '.join(CONTROLS)} or {', '.join(STICK_COLUMNS + BUTTON_COLUMNS)}"
-        raise ValueError(f"no column names a control. Expected some of {names}")
-    absent = np.full_like(next(iter(found.values())), np.nan)
-    if not absent.size:
-        raise ValueError("it has no rows")
-    values = np.stack([found.get(control, absent) for control in CONTROLS], axis=1)
-    actions = np.nan_to_num(values).clip(-1, 1).astype(np.float32)
-    actions[:, BUTTONS] = actions[:, BUTTONS] >= 0.5
-    return ActionTable(
-        actions,
-        known=~np.isnan(values),
-        rewards=np.nan_to_num(found["reward"]).astype(np.float32) if "reward" in found else None,
-        endings=found["ending"] >= 0.5 if "ending" in found else None,
-        cuts=found["cut"] >= 0.5 if "cut" in found else None,
-    )
+_READERS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
+    "number": (_number, "a number"),
+    "share": (_number, "a number"),
+    "pair": (_pair, "a pair [x, y]"),
+    "time": (_seconds, "a time"),
+}

@@ -12,7 +12,7 @@ from world_model.runtime import randomness
 from world_model.training.batches.runs import Run, read_groups, training_clips
 from world_model.training.presets import Preset
 
-POOL_BYTES = {"cuda": 2**32, "cpu": 2**29}
+POOL_BYTES = {"cuda": 2**31, "cpu": 2**29}
 BATCH_PIXELS = {"cuda": 2**20, "cpu": 2**17}
 RUN_FRAMES, RUNS_PER_GROUP = 8, 32
 
@@ -32,9 +32,22 @@ class FramePool:
         self.batch_size = max(2, min(BATCH_PIXELS[kind] // (height * width), 4 * recipe.batch_size))
         wanted = min(POOL_BYTES[kind] // (4 * height * width), recipe.codec_steps * self.batch_size)
         rng = np.random.default_rng(seed)
-        parts = [_sample(store, share * wanted, rng, device) for store, share in zip(stores, shares, strict=True)]
-        groups = (group for part in parts for group in part)
-        self.frames, self.masks, self.has_mask = (torch.cat(column) for column in zip(*groups, strict=True))
+        runs = [_choose_runs(store, share * wanted, rng) for store, share in zip(stores, shares, strict=True)]
+        labelled = [
+            store.clips[run.clip].has_masks
+            for store, own in zip(stores, runs, strict=True)
+            for run in own
+            for _ in range(run.start, run.stop)
+        ]
+        # Filled in place: joining the parts would take twice the memory.
+        self.has_mask, filled = torch.tensor(labelled, device=device), 0
+        self.frames = torch.empty(len(labelled), height, width, 3, dtype=torch.uint8, device=device)
+        self.masks = torch.empty(len(labelled), height, width, dtype=torch.bool, device=device)
+        for store, own in zip(stores, runs, strict=True):
+            groups = [own[first : first + RUNS_PER_GROUP] for first in range(0, len(own), RUNS_PER_GROUP)]
+            for arrays in read_groups(store, groups, ("frames", "masks")):
+                rows = slice(filled, filled := filled + len(arrays["frames"]))
+                self.frames[rows], self.masks[rows] = arrays["frames"], arrays["masks"]
         self.keys = torch.from_numpy(rng.integers(2**63, size=self.batch_size)).to(device)
 
     def batch(self, step: int) -> FrameBatch:
@@ -43,8 +56,8 @@ class FramePool:
         return FrameBatch(self.frames[chosen], self.masks[chosen], self.has_mask[chosen], keys)
 
 
-def _sample(store: Store, frames: float, rng: np.random.Generator, device: torch.device) -> list[list[Tensor]]:
-    """Groups of [frames, masks, has_mask], about `frames` frames in all."""
+def _choose_runs(store: Store, frames: float, rng: np.random.Generator) -> list[Run]:
+    """About `frames` frames in all."""
     clips = training_clips(store)
     ends = np.cumsum([-(-store.clips[clip].length // RUN_FRAMES) for clip in clips])
     picks = np.sort(rng.choice(ends[-1], int(np.clip(frames / RUN_FRAMES, 1, ends[-1])), replace=False))
@@ -52,9 +65,4 @@ def _sample(store: Store, frames: float, rng: np.random.Generator, device: torch
     for pick, position in zip(picks, np.searchsorted(ends, picks, side="right"), strict=True):
         start = int(pick - (ends[position - 1] if position else 0)) * RUN_FRAMES
         runs.append(Run(clips[position], start, min(start + RUN_FRAMES, store.clips[clips[position]].length)))
-    groups = [runs[first : first + RUNS_PER_GROUP] for first in range(0, len(runs), RUNS_PER_GROUP)]
-    sample = []
-    for group, arrays in zip(groups, read_groups(store, groups, ("frames", "masks")), strict=True):
-        has_mask = torch.tensor([store.clips[run.clip].has_masks for run in group for _ in range(run.start, run.stop)])
-        sample.append([part.to(device, copy=True) for part in (arrays["frames"], arrays["masks"], has_mask)])
-    return sample
+    return runs

@@ -12,6 +12,7 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from world_model.data import Store
+from world_model.data.recording import stamps_of
 from world_model.model.codec import Codec
 from world_model.pad import CONTROLS
 from world_model.runtime.devices import mixed_precision
@@ -19,7 +20,6 @@ from world_model.training.batches.runs import Run, read_groups
 from world_model.training.parallel import Ranks
 
 GROUP_PIXELS = {"cuda": 2**24, "cpu": 2**20}
-SCAN_RECORDS = 2**14
 
 
 class LatentCache:
@@ -71,17 +71,6 @@ class LatentCache:
     def open(self) -> None:
         self.records = np.memmap(self.path, self.dtype, "r")
 
-    def summarise(self) -> tuple[float, float, np.ndarray]:
-        """The lowest and highest reward, 0 included, and which controls were ever labelled."""
-        low, high, labelled = 0.0, 0.0, np.zeros(len(CONTROLS), bool)
-        for first in range(0, len(self.records), SCAN_RECORDS):
-            records = self.records[first : first + SCAN_RECORDS]
-            rewards = np.array(records["reward"])
-            low, high = min(low, float(rewards.min())), max(high, float(rewards.max()))
-            if not labelled.all():
-                labelled |= records["known"].any((0, 1))
-        return low, high, labelled
-
     def _latent_frames(self, run: Run) -> int:
         return 1 + (run.stop - run.start - 1) // self.stride
 
@@ -120,7 +109,10 @@ class LatentCache:
         return records
 
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.store.path, self.store.clips, self.segments, self.dtype)).encode())
+        # A clip that is mended gets a new file, under the same name in the same store.
+        paths = [self.store.file(index) for index in range(len(self.store))]
+        files = [(path.parts[-2:], stamps_of(path)) for path in paths]
+        digest = hashlib.sha256(repr((files, self.store.clips, self.segments, self.dtype)).encode())
         assert isinstance(self.codec, nn.Module)
         for weight in self.codec.state_dict().values():
             digest.update(weight.flatten()[:1024].float().cpu().numpy().tobytes())

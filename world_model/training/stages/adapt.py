@@ -12,6 +12,7 @@ from world_model.loading import load_world
 from world_model.model.block import OutcomeHead
 from world_model.model.transformer import ScopeTransformer
 from world_model.release.wan import is_wan, load_wan
+from world_model.runtime.errors import MissingExtraError
 from world_model.runtime.hub import locate
 from world_model.world import World
 
@@ -65,7 +66,7 @@ def _add_lora(model: ScopeTransformer, rank: int) -> None:
     try:
         from peft import LoraConfig, inject_adapter_in_model
     except ImportError as error:
-        raise ImportError("LoRA needs peft: install the extra, pip install 'scopefps[pretrained]'") from error
+        raise MissingExtraError("LoRA needs peft: install the extra, pip install 'scopefps[pretrained]'") from error
 
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     targets = [

@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from world_model.model.block import split_outcomes
 from world_model.model.transformer import PATCH, Prediction, ScopeTransformer
 from world_model.pad import BUTTONS, STICKS
+from world_model.rewards import Band, band_shares
 from world_model.runtime import randomness
 from world_model.runtime.devices import compute_dtype
 from world_model.runtime.graphs import fused
@@ -38,7 +40,7 @@ class ObjectiveSettings:
     one_pass_from: float  # the share of the run after which the energy score takes over; 1 for never
     rollout_share: float
     action_dropout: float
-    reward_range: tuple[float, float] | None
+    reward_bands: tuple[Band, ...]
     object_channels: int = 0  # how many of the latent's first channels map the objects
 
 
@@ -176,15 +178,18 @@ class WorldObjective(nn.Module):
         return self.model.predict(noisy, 1000 * sigmas, inputs.text, sticks, buttons, inputs.known, past)
 
     def _outcomes(self, inputs: Inputs, logits: Tensor | None, eligible: Tensor) -> dict[str, Tensor]:
-        """Cross-entropy on the reward's place in its range has the expected reward as its optimum."""
         if logits is None:
             return {}
-        low, high = self.settings.reward_range or (0, 1)
         reward, death = inputs.clips.outcomes.unbind(-1)
-        targets = torch.stack([(reward - low) / (high - low), death], -1)
-        weights = (inputs.clips.has_outcome & eligible[..., None]).float()
-        losses = F.binary_cross_entropy_with_logits(logits.float(), targets, weights, reduction="none").mean((0, 1))
-        return {"reward": losses[0], "death": losses[1]}
+        paid, dies = (inputs.clips.has_outcome & eligible[..., None]).float().unbind(-1)
+        reward_logits, death_logits = split_outcomes(logits.float())
+        bands = self.settings.reward_bands or ((0, 1),)
+        shares = band_shares(reward, bands)
+        return {
+            "reward": F.binary_cross_entropy_with_logits(reward_logits[..., : len(bands)], shares, paid[..., None])
+            * len(bands),
+            "death": F.binary_cross_entropy_with_logits(death_logits, death, dies),
+        }
 
 
 def _uniform(keys: Tensor, stream: Stream, *shape: int) -> Tensor:

@@ -10,20 +10,26 @@ from world_model.loading import load_codec
 from world_model.model.codec import Codec
 from world_model.model.transformer import PATCH, ScopeTransformer
 from world_model.release import is_release
+from world_model.release.text import ENCODER_FILES
 from world_model.release.vae import VAE_FILE, read_release_vae
 from world_model.release.wan import load_wan_vae
 from world_model.runtime.devices import compute_dtype
+from world_model.runtime.errors import InputError
 from world_model.runtime.hub import locate
-from world_model.training.batches.footage import Footage
+from world_model.training.batches.corpus import Corpus
 from world_model.training.presets import CAUSAL, preset_of_width
 from world_model.training.settings import TrainSettings
 from world_model.training.stages.adapt import choose_trained, extended, load_base
 from world_model.world import World
 
+CODEC_FILES = (VAE_FILE, "vae/*", "codec/*", "world/codec/*", "world/world.json")
+
 
 def open_base(settings: TrainSettings, device: torch.device) -> tuple[World | None, TrainSettings]:
     """The world to fine-tune, if any, and the settings with the defaults that follow from it."""
     encoder = settings.text_encoder and _lasting_name(settings.text_encoder)
+    if encoder:
+        locate(encoder, ENCODER_FILES)  # The user named it, so it may be fetched.
     if settings.init is None:
         return None, replace(settings, preset=settings.preset or "bundled", text_encoder=encoder)
     with torch.random.fork_rng(devices=[]):  # A Wan checkpoint gets new action modules.
@@ -31,7 +37,7 @@ def open_base(settings: TrainSettings, device: torch.device) -> tuple[World | No
         base = load_base(settings.init, torch.float32 if settings.tune == "all" else compute_dtype(device))
     config = base.transformer.config
     if config.text_dim is None and encoder:
-        raise ValueError("--init reads no text, so it takes no --text-encoder")
+        raise InputError("--init reads no text, so it takes no --text-encoder")
     own_encoder = base.config.text_encoder
     if own_encoder == str(locate(settings.init).resolve()):
         own_encoder = _lasting_name(settings.init)
@@ -41,7 +47,7 @@ def open_base(settings: TrainSettings, device: torch.device) -> tuple[World | No
 
 def borrow_codec(source: str, device: torch.device) -> Codec:
     """The float32 codec of a world, of the release, or of a diffusers Wan pipeline."""
-    folder = locate(source)
+    folder = locate(source, CODEC_FILES)
     if is_release(folder):
         return read_release_vae(folder / VAE_FILE, torch.float32).to(device)
     if (folder / "vae").is_dir():
@@ -52,7 +58,7 @@ def borrow_codec(source: str, device: torch.device) -> Codec:
 
 
 def initial_model(
-    settings: TrainSettings, footage: Footage, codec: Any, base: World | None, text_dim: int | None
+    settings: TrainSettings, footage: Corpus, codec: Any, base: World | None, text_dim: int | None, bands: int
 ) -> ScopeTransformer:
     """The transformer on the CPU, in which only what is to learn requires gradients."""
     options = dict(settings.recipe(on_cpu=True).transformer if base is None else base.transformer.config)
@@ -62,6 +68,8 @@ def initial_model(
     causal = bool((options | changes).get("causal_window"))
     if causal and (footage.has_rewards or footage.has_endings):
         changes["outcomes"] = True
+    if bands > 1:
+        changes["further_bands"] = max(bands - 1, options.get("further_bands", 0))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + (base is not None))
         if base is not None:
@@ -75,13 +83,13 @@ def initial_model(
 
 
 def _adapted_model(
-    settings: TrainSettings, footage: Footage, base: World, text_dim: int | None, changes: dict[str, Any]
+    settings: TrainSettings, footage: Corpus, base: World, text_dim: int | None, changes: dict[str, Any]
 ) -> ScopeTransformer:
     config = base.transformer.config
     if config.grid is not None and base.config.frame_size != footage.frame_size:
-        raise ValueError(f"--init has frames of {base.config.frame_size}, and the data {footage.frame_size}")
+        raise InputError(f"--init has frames of {base.config.frame_size}, and the data {footage.frame_size}")
     if config.text_dim != text_dim:
-        raise ValueError(f"--init needs a --text-encoder of width {config.text_dim}, got {text_dim}")
+        raise InputError(f"--init needs a --text-encoder of width {config.text_dim}, got {text_dim}")
     # In place of the old one, whose weights would otherwise stay in host memory beside those that learn.
     base.transformer = extended(base.transformer, **changes)
     choose_trained(base.transformer, settings.tune, settings.lora_rank)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from world_model.data import ClipInfo
+from world_model.model.codec import Codec
 from world_model.stepping.starts import StartBank
 from world_model.training.batches.clips import ClipSampler
 from world_model.world import World
@@ -72,3 +74,13 @@ def keep_other_tasks(
         (bank.opening, old.opening),
     )
     return StartBank(*(torch.cat([new, others[kept]]) for new, others in pairs)), merged
+
+
+@torch.no_grad()
+def recode_starts(base: World, codec: Codec) -> None:
+    """Brings the starts of a world whose codec was adapted into the new codec's latents."""
+    if base.starts is not None:
+        assert isinstance(codec, torch.nn.Module)
+        device = next(codec.parameters()).device
+        parts = [codec.encode(base.codec.decode(part).to(device)).cpu() for part in base.starts.latents.split(256)]
+        base.starts = replace(base.starts, latents=torch.cat(parts))

@@ -12,15 +12,16 @@ from world_model.data import is_held_out
 from world_model.model.codec import Codec, FrameCodec
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, mixed_precision
+from world_model.runtime.errors import InputError
 from world_model.runtime.memory import free_bytes
 from world_model.runtime.optimizers import make_optimizers
 from world_model.stepping.sampling import NEGATIVE_PROMPT
 from world_model.training.batches.captions import CaptionCache
 from world_model.training.batches.clips import ClipBatch, ClipSampler
-from world_model.training.batches.footage import Footage
+from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.loop import Stage
-from world_model.training.monitor import Monitor
+from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, distribute
 from world_model.training.settings import TrainSettings
 from world_model.training.stages.export import plain_model, storage_dtype, world_card, world_config
@@ -28,7 +29,7 @@ from world_model.training.stages.objective import ObjectiveSettings, WorldObject
 from world_model.training.stages.origin import initial_model
 from world_model.training.stages.preview import real_beside_dream
 from world_model.training.stages.start_selection import keep_other_tasks, select_starts, tasks_by_size
-from world_model.world import World
+from world_model.world import World, WorldConfig
 
 HELD_OUT_BATCHES = 4
 
@@ -37,23 +38,24 @@ class WorldTraining:
     def __init__(
         self,
         settings: TrainSettings,
-        footage: Footage,
+        footage: Corpus,
         codec: Codec,
         base: World | None,
+        meaning: WorldConfig,
         ranks: Ranks,
-        monitor: Monitor,
+        monitor: TrainingLog,
     ) -> None:
         self.settings, self.footage, self.base, self.ranks, self.monitor = settings, footage, base, ranks, monitor
         self.recipe = recipe = settings.recipe(ranks.device.type == "cpu")
         if recipe.batch_size % (ranks.size * settings.accumulate):
             passes = f"{ranks.size} rank(s) of {settings.accumulate} pass(es)"
-            raise ValueError(f"A batch of {recipe.batch_size} clips does not divide among {passes}")
+            raise InputError(f"A batch of {recipe.batch_size} clips does not divide among {passes}")
         assert isinstance(codec, nn.Module)
         self.codec: Any = codec.to(ranks.device)
         self.cache_folder = settings.cache or settings.out / "work"
         captions, self.prompts = self._embed_captions()
         text_dim = None if captions is None else captions[""].shape[-1]
-        self.model = initial_model(settings, footage, codec, base, text_dim)
+        self.model = initial_model(settings, footage, codec, base, text_dim, len(meaning.bands))
         self.model.checkpoint_activations = settings.checkpoint_activations
         self.one_pass_from = self._one_pass_from()
         if self.model.config.causal_window is None:
@@ -65,15 +67,13 @@ class WorldTraining:
         sampler = partial(ClipSampler, caches, footage.shares, self.model.config, recipe.clip_length, captions)
         self.sampler, self.held_out = sampler(), sampler(held_out=True)
         one_pass = self.one_pass_from < 1
-        self.config = world_config(
-            self.model, footage, caches, base, recipe.clip_length, one_pass, settings.text_encoder
-        )
+        self.config = world_config(self.model, meaning, base, recipe.clip_length, one_pass, settings.text_encoder)
         self.held_out_losses: dict[str, float] = {}
 
         shares = settings.rollout_share, settings.action_dropout
         object_channels = codec.object_channels if isinstance(codec, FrameCodec) else 0
         self.objective = WorldObjective(
-            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.reward_range, object_channels)
+            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.bands, object_channels)
         )
         self.distributed = distribute(self.objective, self.model.blocks, ranks, settings.parallel)
         self.objective.compile_parts()
@@ -114,8 +114,24 @@ class WorldTraining:
         starts = select_starts(self.sampler, tasks, self.settings.seed)
         if self.base is not None:
             starts, tasks = keep_other_tasks(starts, tasks, self.base, self.settings.default_task)
-        card = world_card(self.settings, self.recipe, self.footage, self.base, progress | self.held_out_losses)
-        return World(replace(self.config, tasks=tasks), model, self.codec.cpu().half(), starts, self.prompts, card)
+        card = world_card(
+            self.settings,
+            replace(self.recipe, one_pass_share=1 - self.one_pass_from),
+            self.footage,
+            self.base,
+            progress | self.held_out_losses,
+        )
+        # The clone is of the same game, so it stays with a world that keeps its tasks.
+        kept = (
+            self.base.folder
+            if self.base is not None
+            and set(self.base.tasks) & set(tasks)
+            and self.config.reading == self.base.config.reading
+            else None
+        )
+        return World(
+            replace(self.config, tasks=tasks), model, self.codec.cpu().half(), starts, self.prompts, card, kept
+        )
 
     def _embed_captions(self) -> tuple[CaptionCache | None, dict[str, Tensor]]:
         """All captions, and the prompts that the world keeps so that it runs without the text encoder."""
@@ -135,7 +151,7 @@ class WorldTraining:
             share = float(len(self.base.config.sigmas) == 1)
         if self.model.config.causal_window is None or settings.parallel == "fsdp":
             if settings.one_pass_share:
-                raise ValueError("--one-pass-share needs a causal world, and --parallel ddp")
+                raise InputError("--one-pass-share needs a causal world, and --parallel ddp")
             return 1.0
         return 1 - share
 

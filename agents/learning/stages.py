@@ -1,0 +1,241 @@
+"""The stages of `learn.py`, and how its time is shared among them.
+
+DIR/store/                 the prepared footage
+DIR/training/              the world's curves, and its checkpoints until it is done
+DIR/world/                 the world, with the clone
+DIR/agent/                 the PPO run
+DIR/policy.safetensors     the result, beside clone.safetensors, result.json, report.md and its pictures
+"""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from agents.games import choose_game
+from agents.learning.report import outcome_in_words, write_report
+from agents.learning.settings import LearnSettings
+from agents.policy.files import POLICY_FILE, load_policy, save_policy
+from agents.scoring.dream import Dreams
+from agents.scoring.report import print_scores
+from agents.scoring.scores import Arena
+from agents.settings import DreamSettings, TrainSettings, portable_names
+from agents.training import train as train_agent
+from agents.training.cloning import clone_footage
+from agents.training.folder import RESULT_FILE
+from agents.training.run import hardware
+from world_model import load_world
+from world_model.data import Store, is_held_out
+from world_model.data.prepare import PrepareSettings, ReadingSettings, prepare
+from world_model.evaluation.dreamer import Dreamer
+from world_model.evaluation.fidelity import show_rollouts
+from world_model.evaluation.reel import load_reel
+from world_model.evaluation.settings import EvaluateSettings
+from world_model.evaluation.verdict import FAIR, in_words, judge, too_little
+from world_model.runtime.devices import resolve_device
+from world_model.runtime.display import display, say
+from world_model.runtime.files import atomic, read_json, write_json
+from world_model.runtime.folders import SETTINGS_FILE, as_path, portable, read_settings, resumable
+from world_model.runtime.hub import CLONE_FILE
+from world_model.training.presets import PRESETS, PresetName
+from world_model.training.settings import TrainSettings as WorldSettings
+from world_model.training.train import train as train_world
+
+STAGES = ("prepare", "clone", "world", "verdict", "agent", "report")
+PROGRESS_FILE = "progress.json"
+FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
+# Of the time that is left when the stage begins.
+CLONE_SHARE, WORLD_SHARE = 0.2, 0.6
+SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
+SLACK_SECONDS = 6  # for saving, and for Python to end
+MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart
+MOST_AGENT_STEPS = {"cpu": 10**6, "gpu": 10**7}
+# How hard PPO is held to the clone in a world that is barely fair, and in one that passes every check.
+TIGHTEST_PULL, LOOSEST_PULL = 1.0, 0.02
+
+
+def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]:
+    """Runs the stages that are not done yet. Returns what it writes to result.json."""
+    began, out = began or time.monotonic(), settings.out
+    device = resolve_device(settings.device)
+    if settings.game is not None and (game := choose_game(settings.game, False)):
+        game.make((*game.tasks, "")[0], False).close()  # A game that cannot be made fails now, and not at the end.
+    saved = portable_names(settings) | {"footage": as_path(settings.footage)}
+    # Until the clone is made, nothing depends on how the footage was read, so a mistake there can be mended in place.
+    free = FREE_ON_RESUME if (out / CLONE_FILE).exists() else saved.keys()
+    with resumable(out, saved, free), display() as bar:
+        run, line = _Run(settings, device, began), bar.add_task("", total=len(STAGES))
+        for number, stage in enumerate(STAGES):
+            bar.update(line, completed=number, description=f"Stage {number + 1} of {len(STAGES)}: {stage}")
+            if (
+                stage not in run.progress
+                or stage == "report"
+                or (stage == "prepare" and not (out / CLONE_FILE).exists())
+            ):
+                with run.timing(stage) as found:
+                    found.update(getattr(run, stage)() or {})
+    return read_json(out / RESULT_FILE)
+
+
+def pull_for(trust: float) -> float:
+    return float(TIGHTEST_PULL * (LOOSEST_PULL / TIGHTEST_PULL) ** ((trust - FAIR) / (1 - FAIR)))
+
+
+class _Run:
+    """A method for each stage. What it returns is kept in `progress`, with the seconds that it took."""
+
+    def __init__(self, settings: LearnSettings, device: torch.device, began: float) -> None:
+        self.settings, self.out, self.device, self.on_cpu = settings, settings.out, device, device.type == "cpu"
+        path = self.out / PROGRESS_FILE
+        self.progress: dict[str, dict[str, Any]] = read_json(path) if path.exists() else {}
+        self.progress.pop("report", None)
+        self.last, self.seconds = began, 60 * settings.minutes
+        self.scoring_seconds = (
+            min(LONGEST_SCORING, SCORING_SHARE * self.seconds) if settings.game else min(30, 0.05 * self.seconds)
+        )
+
+    @property
+    def spent(self) -> float:
+        return sum(stage["seconds"] for stage in self.progress.values()) + time.monotonic() - self.last
+
+    @property
+    def left(self) -> float:
+        """Seconds for learning."""
+        return max(1.0, self.seconds - self.spent - self.scoring_seconds - SLACK_SECONDS)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[dict[str, Any]]:
+        found: dict[str, Any] = {}
+        yield found
+        self.progress[stage], self.last = found | {"seconds": time.monotonic() - self.last}, time.monotonic()
+        write_json(self.out / PROGRESS_FILE, self.progress)
+
+    def prepare(self) -> dict[str, Any]:
+        reading = {field.name: getattr(self.settings, field.name) for field in fields(ReadingSettings)}
+        summary = prepare(PrepareSettings(self.settings.footage, self.out / "store", fps=self.settings.fps, **reading))
+        if self.spent > self.seconds / 2:
+            say(
+                f"Warning: preparing took {self.spent:.0f} of the {self.seconds:.0f} seconds. With more --minutes, "
+                "more is learned."
+            )
+        notes = [*summary.notes(), *(f"Warning: {warning}." for warning in summary.warnings())]
+        notes += [f"Skipped {damage}" for damage in summary.findings.damaged]
+        return {"notes": notes, **{name: summary.total(name) for name in ("frames", "payments", "deaths")}}
+
+    def clone(self) -> None:
+        clone = clone_footage([self.out / "store"], self.device, self.settings.seed, seconds=CLONE_SHARE * self.left)
+        save_policy(clone, self.out / CLONE_FILE, {"dream": {"world": self.out / "world"}})
+
+    def world(self) -> None:
+        training, world = self.out / "training", self.out / "world"
+        if not (training / "world").exists() and not world.exists():
+            train_world(self._world_settings(training))
+        if not world.exists():
+            (training / "world").rename(world)
+        with atomic(world / CLONE_FILE) as partial:
+            shutil.copyfile(self.out / CLONE_FILE, partial)
+
+    def verdict(self) -> dict[str, Any]:
+        world, store = load_world(self.out, self.device), self.out / "store"
+        split = "eval" if any(map(is_held_out, Store(store).clips)) else None
+        reel = load_reel(str(store), split, (), world.config, self.settings.seed)
+        dreamer = Dreamer(world, reel, EvaluateSettings(str(store), seed=self.settings.seed))
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            show_rollouts(dreamer, self.out)
+            verdict = judge(dreamer, share=min(1, self.seconds / 120)) if split else too_little(0)
+        say(in_words(verdict), *verdict["reasons"])
+        return verdict
+
+    def agent(self) -> dict[str, Any]:
+        footage, trust, run = self.progress["prepare"], self.progress["verdict"]["trust"], self.out / "agent"
+        can_improve = bool(footage["payments"] or footage["deaths"])
+        figures: dict[str, Any]
+        if not can_improve or trust < FAIR:
+            source, figures = self.out / CLONE_FILE, {"steps": 0, "pull": None}
+        else:
+            if not (run / RESULT_FILE).exists():
+                shared: dict[str, Any] = {"out": run, "device": self.settings.device}
+                if (run / SETTINGS_FILE).exists():
+                    train_agent(TrainSettings(resume=True, **shared))
+                else:
+                    length: dict[str, Any] = {
+                        "steps": MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"],
+                        "minutes": max(1, self.left - 3) / 60,
+                    }
+                    train_agent(
+                        TrainSettings(
+                            "all",
+                            str(self.out / "world"),
+                            pull=pull_for(trust),
+                            temperature=1
+                            - trust / 2,  # Only an agent that has shed the player's hesitation gains from being sure.
+                            seed=self.settings.seed,
+                            episodes=0,
+                            evaluations=0,
+                            **length,
+                            **shared,
+                        )
+                    )
+            source, figures = run, {"steps": read_json(run / RESULT_FILE)["steps"], "pull": pull_for(trust)}
+        save_policy(
+            load_policy(source)[0], self.out / POLICY_FILE, {"dream": {"world": self.out / "world", "task": "all"}}
+        )
+        return figures | {"is_clone": source != run, "has_outcomes": can_improve}
+
+    def report(self) -> None:
+        settings, agent = self.settings, self.progress["agent"]
+        dreams = Dreams(
+            DreamSettings("all", str(self.out / "world")), self.device, settings.episodes, needs_reward=False
+        )
+        # A dream's score says little, so it gets little of the time.
+        dreams.episode_steps = int(min(max(self.scoring_seconds, 4), 128))
+        game = choose_game(settings.game, dreams.world.config.is_of_bundled_game)
+        arena = Arena(dreams if agent["has_outcomes"] else None, game, dreams.tasks, settings.seed)
+        policy, clone = (load_policy(self.out / name)[0].to(self.device) for name in (POLICY_FILE, CLONE_FILE))
+        seconds = 0.8 * max(self.scoring_seconds, self.seconds - self.spent - SLACK_SECONDS)
+        scores = arena.compare(policy, None if agent["is_clone"] else clone, settings.episodes, seconds)
+        for players in scores.played.values() if agent["is_clone"] else ():
+            players |= {"clone": players["real"]} if "real" in players else {}
+        verdict = {name: value for name, value in self.progress["verdict"].items() if name != "seconds"}
+        result = scores.summary() | {
+            "world": verdict,
+            **agent,
+            "seconds": self.spent,
+            "hardware": hardware(self.device),
+        }
+        result |= {"stage_seconds": {name: stage["seconds"] for name, stage in self.progress.items()}}
+        result |= {"settings": portable_names(settings) | {"footage": as_path(settings.footage)}}
+        write_json(self.out / RESULT_FILE, portable(result, self.out))
+        write_report(self.out, result, scores, arena, self.progress["prepare"]["notes"])
+        if scores.played:
+            print_scores(scores, arena)
+        say(
+            outcome_in_words(result),
+            f"The report: {self.out / 'report.md'}. The agent: PolicyPlayer({str(self.out)!r})",
+        )
+
+    def _world_settings(self, folder: Path) -> WorldSettings:
+        """A run that has begun keeps its size and schedule, whatever device and time are left."""
+        begun = read_settings(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
+        preset: PresetName = begun.get("preset") or ("tiny" if self.on_cpu else "bundled")
+        recipe = PRESETS[preset]
+        seen = MOST_PASSES * self.progress["prepare"]["frames"]
+        return WorldSettings(
+            (self.out / "store",),
+            folder,
+            preset=preset,
+            steps=int(seen // (recipe.batch_size * recipe.clip_length)) + 1,
+            codec_steps=int(seen // (4 * recipe.batch_size)) + 2,
+            minutes=begun.get("minutes") or WORLD_SHARE * self.left / 60,
+            batch_size=recipe.batch_size,
+            rollout_share=0.0,  # A person looks at the screen, so their input betrays the real frame.
+            previews=int(self.seconds > 120),
+            checkpoint_seconds=30,
+            device=self.settings.device,
+            seed=self.settings.seed,
+        )
