@@ -32,7 +32,7 @@ FROM_NOTHING = {
 }
 FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.02}
 # Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
-ONE_TASK, SEVERAL_TASKS = (140_000, 3.2), (520_000, 11.0)
+ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
 
 def portable_names(settings: Any) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class TrainSettings(DreamSettings, Explicit):
     MAY_BE_CODE: ClassVar = ("reward", "game")
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in about 3 minutes, or 11 for all."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in 2.5 minutes, or 9.6 for all."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0

@@ -37,7 +37,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "module",
-    ["world_model", "scope_env", *(f"agents.{name}" for name in ("train_ppo", "evaluate", "record", "build_world"))],
+    [
+        "world_model",
+        "scope_env",
+        *(f"agents.{name}" for name in ("train_ppo", "evaluate", "learn", "export", "record", "build_world")),
+    ],
 )
 def test_help_does_not_wait_for_pytorch(module):
     command = [sys.executable, "-X", "importtime", "-m", module, "--help"]

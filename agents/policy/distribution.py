@@ -58,8 +58,11 @@ class PadDistribution(Distribution):
         return (self.log_chances.exp() * (self.log_chances - other.log_chances)).sum((1, 2))
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        uniform = torch.rand(self.log_chances.shape, generator=generator, device=self.levels.device).clamp(min=1e-20)
-        return self.levels[(self.log_chances - (-uniform.log()).log()).argmax(-1)]
+        return self.draw(torch.rand(self.log_chances.shape, generator=generator, device=self.levels.device))
+
+    def draw(self, uniform: Tensor) -> Tensor:
+        """By Gumbel's trick, so equal numbers give the mode."""
+        return self.levels[(self.log_chances - (-uniform.clamp(1e-20, 1 - 1e-7).log()).log()).argmax(-1)]
 
     def mode(self) -> Tensor:
         return self.levels[self.log_chances.argmax(-1)]

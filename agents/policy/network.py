@@ -48,11 +48,17 @@ class FrameEncoder(BaseFeaturesExtractor):
 
     def forward(self, views: Tensor) -> Tensor:
         frames, actions = unstack(views)
-        pixels = frames.to(compute_dtype(views.device), copy=True).sub_(64).mul_(1 / 64)
         with mixed_precision(views.device):
-            cells = self.convolutions(pixels.unflatten(2, (-1, self.COLUMNS)).flatten(3).permute(0, 3, 1, 2))
-            features = self.head(cells.permute(0, 2, 3, 1).flatten(1)).float()
-        return (features if self.memory is None else features + self.memory(actions)).relu()
+            return self.features(frames.to(compute_dtype(views.device)), actions)
+
+    def features(self, frames: Tensor, actions: Tensor) -> Tensor:
+        """From the parts of a view, with the frames as floats that may be overwritten."""
+        pixels = frames.sub_(64).mul_(1 / 64).unflatten(2, (-1, self.COLUMNS)).flatten(3).permute(0, 3, 1, 2)
+        features = self.head(self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)).float()
+        if self.memory is not None:
+            with torch.autocast(frames.device.type, enabled=False):
+                features = features + self.memory(actions)
+        return features.relu()
 
 
 class PadPolicy(ActorCriticPolicy):
@@ -132,8 +138,8 @@ class PadPolicy(ActorCriticPolicy):
             outputs.unflatten(1, self.allowed.shape).masked_fill(~self.allowed, FORBIDDEN)
         )
 
-    def playing_distribution(self, views: Tensor) -> Any:
-        distribution = self.get_distribution(views)
+    def playing_distribution(self, features: Tensor) -> Any:
+        distribution: Any = self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(features))
         return (
             distribution
             if self.gaussian
@@ -143,7 +149,7 @@ class PadPolicy(ActorCriticPolicy):
     @torch.no_grad()
     def act(self, views: Tensor, generator: torch.Generator, deterministic: bool = False) -> Tensor:
         """Actions (B, 10), drawn from `generator` and never from the global stream."""
-        distribution = self.playing_distribution(views)
+        distribution = self.playing_distribution(self.extract_features(views))
         return (distribution.mode() if deterministic else distribution.sample(generator)).clamp(-1, 1)
 
     def take_from(self, other: "PadPolicy") -> None:

@@ -25,6 +25,8 @@ MOST_FRAMES = 150_000  # 1.8 GB
 BATCH, LOOK_AHEAD, LEARNING_RATE = 256, 8, 1e-3
 VALUE_FIRST = 0.15  # the share of the run in which all steps count alike, since the value is still learning
 LARGEST_EDGE = 2.5
+# Below this many frames a clone learns its footage by heart, so each batch is varied.
+PLENTY_OF_FRAMES, LARGEST_SHIFT, SHIFTS_A_BATCH = 60_000, 2, 8
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,6 @@ class CloneRecipe:
     most_steps: int = 3000
     gamma: float = 0.97
     death_cost: float = 4.0
-    mirror: float = 0.0
-    forget: float = 0.0
-    shift: int = 0
 
 
 class Demonstrations:
@@ -124,19 +123,9 @@ class _Lesson:
     def loss(self, favour: float) -> Tensor:
         shown, device = self.shown, self.generator.device
         moments = torch.randint(len(shown), (BATCH,), generator=self.generator, device=device)
-        previous, frame, recent = shown.lead_up(moments)
-        actions = shown.actions[moments]
-        if self.recipe.mirror:
-            half = int(BATCH * self.recipe.mirror)
-            previous[:half], frame[:half] = previous[:half].flip(2), frame[:half].flip(2)
-            recent[:half, :, [LX, RX]] *= -1
-            actions[:half, [LX, RX]] *= -1
-        if self.recipe.forget:
-            recent = recent * (torch.rand(BATCH, 1, 1) > self.recipe.forget)
-        if self.recipe.shift:
-            for part in torch.arange(BATCH).view(-1, 8).T:
-                by = torch.randint(-self.recipe.shift, self.recipe.shift + 1, (2,)).tolist()
-                previous[part], frame[part] = previous[part].roll(by, (1, 2)), frame[part].roll(by, (1, 2))
+        previous, frame, recent, actions = *shown.lead_up(moments), shown.actions[moments]
+        if len(shown) < PLENTY_OF_FRAMES:
+            self._vary((previous, frame), recent, actions)
         distribution, values = self.policy.judge(stack(previous, frame, recent))
         scored, returns = shown.scored[moments], self._returns(moments)
         self.values[moments] = values.detach()
@@ -151,6 +140,25 @@ class _Lesson:
             -(weights * likelihood).sum() / weights.sum()
             + 0.5 * (F.mse_loss(values, returns, reduction="none") * scored).mean()
         )
+
+    def _vary(self, frames: tuple[Tensor, Tensor], recent: Tensor, actions: Tensor) -> None:
+        """In place. Half of the rows are mirrored, half lose their memory, and all shift a little."""
+        mirrored, sideways = slice(BATCH // 2), [LX, RX]
+        # Footage that only ever goes one way has no key for the other.
+        allowed = self.policy.allowed[sideways]
+        if torch.equal(allowed[:, self.policy.levels < 0].any(1), allowed[:, self.policy.levels > 0].any(1)):
+            for picture in frames:
+                picture[mirrored] = picture[mirrored].flip(2)
+            recent[mirrored, :, sideways] *= -1
+            actions[mirrored, sideways] *= -1
+        # A hand moves smoothly, so repeating the last action is an easier lesson than looking.
+        recent[::2] = 0
+        shifts = torch.randint(
+            -LARGEST_SHIFT, LARGEST_SHIFT + 1, (SHIFTS_A_BATCH, 2), generator=self.generator, device=actions.device
+        )
+        for first, shift in enumerate(shifts.tolist()):
+            for picture in frames:
+                picture[first::SHIFTS_A_BATCH] = picture[first::SHIFTS_A_BATCH].roll(shift, (1, 2))
 
     def _returns(self, moments: Tensor) -> Tensor:
         shown, gamma = self.shown, self.recipe.gamma

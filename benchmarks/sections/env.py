@@ -70,6 +70,11 @@ def with_tensors(world: World, size: int) -> Driver:
     return drive_batch(envs, world.device)
 
 
+def with_latents(world: World, size: int) -> Driver:
+    envs = gymnasium.make_vec(DREAM, size, world=world, tensors=True, autoreset_mode="SameStep", observation="latents")
+    return drive_batch(envs, world.device)
+
+
 def with_numpy(world: World, size: int) -> Driver:
     return drive_batch(gymnasium.make_vec(DREAM, size, world=world))
 
@@ -105,7 +110,7 @@ def figures(driver: Driver, size: int, device: torch.device, seconds: float) -> 
 def dream(size: int, way: Way, bench: Bench) -> Iterator[Row]:
     interfaces: dict[str, Callable[[World, int], Driver]] = {f"tensors, {way}": with_tensors}
     if way is Way.DEFAULT:
-        interfaces = {"tensors": with_tensors, "NumPy": with_numpy, "SB3 adapter": with_sb3}
+        interfaces = {"tensors": with_tensors, "NumPy": with_numpy, "SB3 adapter": with_sb3, "latents": with_latents}
         interfaces |= {"make": with_make} if size == 1 else {}
     with computing(way):
         world = load_world(bench.settings.world, bench.device)

@@ -21,7 +21,7 @@ def test_sections_give_finite_figures_that_can_be_shown(section, tiny_world, tmp
     settings = Settings(
         world=str(tiny_world), out=tmp_path / "run.json", seconds=0.01, envs=(1,), long_run=5, tiny=True
     )
-    results, name = Results(settings, CPU), section.__name__.split(".")[1]
+    results, name = Results(settings, CPU), section.__name__.split(".")[-1]
     for title, job in section.jobs(settings, on_gpu=False).items():
         for row in () if title == "start" else job(Bench(settings, CPU, lambda: None)):
             assert row.figures and torch.tensor(list(row.figures.values())).isfinite().all()

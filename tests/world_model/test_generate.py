@@ -122,8 +122,8 @@ def test_an_existing_video_is_kept_unless_overwriting_is_asked_for(settings):
     "change, cause",
     [
         ({"input_image": None}, "either --input_image or"),
-        ({"height": 10**6}, "height from 1 to 4096"),
-        ({"action_guidance": float("nan")}, "action_guidance from"),
+        ({"height": 10**6}, "height must be from 1 to 4,096"),
+        ({"action_guidance": float("nan")}, "action-guidance must be from"),
         ({"height": 64}, "learned its positions at 32x32"),
         ({"clip_frames": 9}, "streams frame by frame"),
         ({"fp8": True}, "FP8 needs an NVIDIA GPU"),

@@ -40,7 +40,7 @@ def test_a_mistyped_folder_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "file, damage, message",
     [
-        ("world.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 3'), "upgrade"),
+        ("world.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 3'), "upgrade"),
         ("world.json", lambda data: data.replace(b'"fps"', b'"fpz"'), "the key 'fpz'"),
         ("world.json", lambda data: b'{"format_version": 1}', "lacks the key 'fps'"),
         ("starts.npz", lambda data: data[:70] + bytes(40) + data[110:], "starts.npz is damaged"),

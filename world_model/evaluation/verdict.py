@@ -112,7 +112,9 @@ def _cells(frames: np.ndarray) -> np.ndarray:
 
 
 def _detail(frames: np.ndarray) -> float:
-    return float(np.abs(np.diff(frames.astype(np.float32), axis=2)).mean())
+    """Of what differs between frames, at half size: a HUD and a decoder's grain are the same in any mush."""
+    halved = sum(frames[:, row::2, column::2].astype(np.float32) for row in (0, 1) for column in (0, 1))
+    return float(np.square(np.diff(halved - np.mean(halved, 0), axis=2)).mean() ** 0.5)
 
 
 def _outcome_check(dreamer: Dreamer, count: int, span: int) -> Check:

@@ -163,7 +163,7 @@ def test_scenes_are_chosen_and_short_clips_are_owned_up_to(settings):
 def test_mistakes_are_named(settings):
     with pytest.raises(ValueError, match=r"No clip .* split test"):
         evaluate(replace(settings, split="test"), ToyWorld())
-    with pytest.raises(ValueError, match="horizon from 1"):
+    with pytest.raises(ValueError, match="horizon must be from 1"):
         replace(settings, horizon=10**9)
 
 
