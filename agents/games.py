@@ -1,5 +1,6 @@
 """A game that agents are scored and recorded in: the bundled one, or a user's Gymnasium env."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from agents.players import BLIND_PATTERNS, Player
 from scope_env import EPISODE_STEPS, TASKS
 from world_model.pad import CONTROLS
+from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.user_code import user_function
 
@@ -37,6 +39,13 @@ class Game:
 
     def scored(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(task for task in tasks if task in self.tasks) if self.tasks else tasks[:1]
+
+    def try_out(self, fps: float) -> None:
+        """So that a game that cannot be made fails before training, and not after it."""
+        with self.make((*self.tasks, "")[0], False) as env:
+            stated = env.metadata.get("render_fps") or fps
+        if not math.isclose(stated, fps, rel_tol=0.15):
+            say(f"Warning: the game says that it takes {stated:g} steps a second, and the agent plays at {fps:g}.")
 
 
 def bundled_game() -> Game:

@@ -12,25 +12,10 @@ from world_model.runtime.errors import InputError, flag, require_positive, requi
 from world_model.runtime.folders import as_path
 
 # PPO's recipes. Each run saves the whole of its own.
-IN_THE_GAME = {
-    "learning_rate": 1e-3,
-    "gamma": 0.98,
-    "gae_lambda": 0.9,
-    "epochs": 3,
-    "entropy": 0.003,
-    "pull": 0.0,
-    "temperature": 1.0,
-}
-FROM_NOTHING = {
-    "learning_rate": 1e-3,
-    "gamma": 0.97,
-    "gae_lambda": 0.7,
-    "epochs": 2,
-    "entropy": 0.0,
-    "pull": 0.0,
-    "temperature": 0.5,
-}
-FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.02}
+FROM_NOTHING = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
+FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
+FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "gae_lambda": 0.7, "pull": 0.02, "temperature": 0.5}
+IN_THE_GAME = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
 # Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
@@ -121,13 +106,13 @@ class TrainSettings(DreamSettings, Explicit):
     pull: float | None = None
     """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.02."""
     gae_lambda: float | None = None
-    """Default: 0.7, or 0.9 in the real game."""
+    """Default: 0.7 from a clone, and otherwise 0.9."""
     epochs: int | None = None
     """Passes over each rollout. Default: 2, or 3 in the real game."""
     entropy: float | None = None
     """The entropy bonus. Default: 0, or 0.003 in the real game."""
     temperature: float | None = None
-    """Of the agent's actions when it plays; lower is steadier. Default: 0.5, or 1 in the real game."""
+    """Of the agent's actions when it plays; lower is steadier. Default: 0.5 from a clone, and otherwise 1."""
     clip_range: float = 0.2
     weight_decay: float = 0.05
     """Of the hidden matrices."""
@@ -142,7 +127,18 @@ class TrainSettings(DreamSettings, Explicit):
         require_within(self, 0, math.inf, "pull", "entropy", "weight_decay")
         require_within(self, 0, 1, "gamma", "gae_lambda")
         if self.real and (
-            any((self.world, self.reward, self.goal, self.image, self.prompt, self.footage, self.pull))
+            any(
+                (
+                    self.world,
+                    self.reward,
+                    self.goal,
+                    self.image,
+                    self.prompt,
+                    self.footage,
+                    self.pull,
+                    self.dream_length,
+                )
+            )
             or self.guidance != 1
         ):
             raise InputError("--real trains in the game, where the options of the dream and of the clone do not apply")

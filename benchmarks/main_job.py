@@ -24,7 +24,7 @@ KEPT = ("real_return", "real_standard_error", "clone_return", "dream_return", "r
 
 @dataclass(frozen=True)
 class MainJobSettings:
-    """Runs train_ppo.py on several seeds, without its clone, and on all tasks; and scores clones of the same footage."""
+    """Runs train_ppo.py on several seeds, without its clone, and on all tasks; and scores clones of its footage."""
 
     parts: tyro.conf.Positional[tuple[Part, ...]] = ("seeds", "plain", "all", "clones")
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from world_model.runtime.display import say
 from world_model.runtime.errors import InputError, require_within
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def generate(settings: GenerateSettings) -> list[Path]:
             batch = {picture: videos[picture] for picture in pictures[first : first + settings.batch_size]}
             _animate(world, batch, size, actions, prompt, settings, lambda done: progress.advance(bar, done))
         progress.update(bar, completed=len(pictures))
-    print(*videos.values(), sep="\n")
+    say(*map(str, videos.values()))
     return list(videos.values())
 
 

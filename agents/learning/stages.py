@@ -50,7 +50,7 @@ STAGES = ("prepare", "clone", "world", "verdict", "agent", "report")
 PROGRESS_FILE = "progress.json"
 FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 # Of the time that is left when the stage begins.
-CLONE_SHARE, WORLD_SHARE = 0.2, 0.6
+CLONE_SHARE, WORLD_SHARE = 0.4, 0.6
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
 MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart
@@ -64,7 +64,7 @@ def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]
     began, out = began or time.monotonic(), settings.out
     device = resolve_device(settings.device)
     if settings.game is not None and (game := choose_game(settings.game, False)):
-        game.make((*game.tasks, "")[0], False).close()  # A game that cannot be made fails now, and not at the end.
+        game.try_out(settings.fps)
     saved = portable_names(settings) | {"footage": as_path(settings.footage)}
     # Until the clone is made, nothing depends on how the footage was read, so a mistake there can be mended in place.
     free = FREE_ON_RESUME if (out / CLONE_FILE).exists() else saved.keys()
@@ -72,11 +72,7 @@ def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]
         run, line = _Run(settings, device, began), bar.add_task("", total=len(STAGES))
         for number, stage in enumerate(STAGES):
             bar.update(line, completed=number, description=f"Stage {number + 1} of {len(STAGES)}: {stage}")
-            if (
-                stage not in run.progress
-                or stage == "report"
-                or (stage == "prepare" and not (out / CLONE_FILE).exists())
-            ):
+            if not run.is_done(stage):
                 with run.timing(stage) as found:
                     found.update(getattr(run, stage)() or {})
     return read_json(out / RESULT_FILE)
@@ -107,6 +103,10 @@ class _Run:
     def left(self) -> float:
         """Seconds for learning."""
         return max(1.0, self.seconds - self.spent - self.scoring_seconds - SLACK_SECONDS)
+
+    def is_done(self, stage: str) -> bool:
+        """The footage is looked at again until the clone has been made of it."""
+        return stage in self.progress and (stage != "prepare" or (self.out / CLONE_FILE).exists())
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[dict[str, Any]]:
@@ -152,40 +152,13 @@ class _Run:
         return verdict
 
     def agent(self) -> dict[str, Any]:
-        footage, trust, run = self.progress["prepare"], self.progress["verdict"]["trust"], self.out / "agent"
-        can_improve = bool(footage["payments"] or footage["deaths"])
-        figures: dict[str, Any]
-        if not can_improve or trust < FAIR:
-            source, figures = self.out / CLONE_FILE, {"steps": 0, "pull": None}
-        else:
-            if not (run / RESULT_FILE).exists():
-                shared: dict[str, Any] = {"out": run, "device": self.settings.device}
-                if (run / SETTINGS_FILE).exists():
-                    train_agent(TrainSettings(resume=True, **shared))
-                else:
-                    length: dict[str, Any] = {
-                        "steps": MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"],
-                        "minutes": max(1, self.left - 3) / 60,
-                    }
-                    train_agent(
-                        TrainSettings(
-                            "all",
-                            str(self.out / "world"),
-                            pull=pull_for(trust),
-                            temperature=1
-                            - trust / 2,  # Only an agent that has shed the player's hesitation gains from being sure.
-                            seed=self.settings.seed,
-                            episodes=0,
-                            evaluations=0,
-                            **length,
-                            **shared,
-                        )
-                    )
-            source, figures = run, {"steps": read_json(run / RESULT_FILE)["steps"], "pull": pull_for(trust)}
-        save_policy(
-            load_policy(source)[0], self.out / POLICY_FILE, {"dream": {"world": self.out / "world", "task": "all"}}
-        )
-        return figures | {"is_clone": source != run, "has_outcomes": can_improve}
+        footage, trust = self.progress["prepare"], self.progress["verdict"]["trust"]
+        has_outcomes = bool(footage["payments"] or footage["deaths"])
+        is_clone = not has_outcomes or trust < FAIR
+        figures = {"steps": 0, "pull": None} if is_clone else self._improve(self.out / "agent", trust)
+        policy, _ = load_policy(self.out / (CLONE_FILE if is_clone else "agent"))
+        save_policy(policy, self.out / POLICY_FILE, {"dream": {"world": self.out / "world", "task": "all"}})
+        return figures | {"is_clone": is_clone, "has_outcomes": has_outcomes}
 
     def report(self) -> None:
         settings, agent = self.settings, self.progress["agent"]
@@ -218,6 +191,25 @@ class _Run:
             outcome_in_words(result),
             f"The report: {self.out / 'report.md'}. The agent: PolicyPlayer({str(self.out)!r})",
         )
+
+    def _improve(self, folder: Path, trust: float) -> dict[str, Any]:
+        if (folder / SETTINGS_FILE).exists():
+            settings = TrainSettings(out=folder, resume=True, device=self.settings.device)
+        else:
+            settings = TrainSettings(
+                "all",
+                str(self.out / "world"),
+                steps=MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"],
+                minutes=max(1, self.left - 3) / 60,
+                seed=self.settings.seed,
+                out=folder,
+                device=self.settings.device,
+                episodes=0,
+                evaluations=0,
+                pull=pull_for(trust),
+                temperature=1 - trust / 2,  # Being sure only helps an agent that has shed the player's hesitation.
+            )
+        return {"steps": train_agent(settings)["steps"], "pull": pull_for(trust)}
 
     def _world_settings(self, folder: Path) -> WorldSettings:
         """A run that has begun keeps its size and schedule, whatever device and time are left."""

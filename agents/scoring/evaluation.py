@@ -62,6 +62,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any] | None:
     device, is_of_bundled_game = resolve_device(settings.device), policy.habitat.reading.bundled_game
     dreams = dream and Dreams(dream, device, notes.get("envs", settings.episodes), needs_reward=False)
     game = choose_game(settings.game, dreams.world.config.is_of_bundled_game if dreams else is_of_bundled_game)
+    if game and settings.game:
+        game.try_out(policy.habitat.fps)
     if dreams is None and game is None:
         raise InputError("This policy was trained in no world, so say where to score it: --game or --world")
     tasks = (

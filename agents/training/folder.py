@@ -47,6 +47,8 @@ def resumed(given: TrainSettings) -> TrainSettings:
         raise FileNotFoundError(f"There is no run to resume in {given.out}: it has no {SETTINGS_FILE}")
     defaults = {field.name: field.default for field in fields(TrainSettings)}
     saved = {name: value for name, value in (UNSAVED | read_settings(path)).items() if name in defaults}
+    if saved.get("real"):
+        saved["dream_length"] = 0  # 0.1.0 saved the default of the dream, which it never used
     named = {
         name: value
         for name, value in portable_names(given).items()

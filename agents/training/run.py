@@ -122,8 +122,8 @@ def _arena(settings: TrainSettings, dreams: Dreams | None) -> Arena:
     game = choose_game(
         settings.game or (None if dreams else BUNDLED), bool(dreams and dreams.world.config.is_of_bundled_game)
     )
-    if game is not None and settings.game is not None:
-        game.make((*game.tasks, "")[0], False).close()  # A game that cannot be made fails now, and not after training.
+    if game and dreams and settings.game:
+        game.try_out(dreams.habitat.fps)
     tasks = dreams.tasks if dreams else choose_tasks(settings.task, (game and game.tasks) or ("default",), ())
     if (settings.envs or 0) < len(tasks):
         raise InputError(f"--envs must be at least {len(tasks)}, one for each task, got {settings.envs}")

@@ -192,6 +192,10 @@ class _Converter:
             self._reading = replace(wanted, mouse_scale=self._settings.mouse_scale or held or wanted.mouse_scale)
             stamps = {item.name: self._stamp(item) for item in found if isinstance(item, Recording)}
             done, stale = review(store, found, stamps)
+            if held and self._reading.mouse_scale != held and (gone := done - stamps.keys()):
+                raise InputError(
+                    f"{out} holds {min(gone)} at --mouse-scale {held:g} and cannot read it again: choose another --out"
+                )
             self._reading = self._reading if done else wanted
         retire(out, [store.file(index) for index in stale] if store else [])
         return done

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from world_model.runtime.errors import require_within
+from world_model.runtime.errors import InputError, require_within
 
 BENCHMARK_DINO = "facebook/dinov2-base"
 LIMITS = {
@@ -64,3 +64,5 @@ class EvaluateSettings:
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():
             require_within(self, low, high, name)
+        if self.dino_dreams and not self.dino:
+            raise InputError("--dino-dreams does not apply without a --dino model")

@@ -52,7 +52,8 @@ def train(settings: TrainSettings) -> Path:
         footage.require_multiples_of(PATCH * (codec or FrameCodec).cell)
         footage.require_a_latent_step(stride)
         meaning = meaning_of(footage, stride, base)
-        if settings.default_task not in (None, *map(task_of, footage.infos), *(base.tasks if base else ())):
+        tasks = set(map(task_of, footage.infos))
+        if settings.default_task not in (None, *tasks, *(base.tasks if base and tasks & set(base.tasks) else ())):
             raise InputError(f"--default-task {settings.default_task!r} is not a scene of this data")
         settings = _with_batch_size(settings, ranks.device)
         _refuse_finished(out)
@@ -68,7 +69,9 @@ def train(settings: TrainSettings) -> Path:
 
         seconds = None if settings.minutes is None else 60 * settings.minutes
         with TrainingLog(out / "tensorboard" if ranks.is_first else None) as monitor:
-            if codec is None or settings.codec_steps:
+            # A run of 0.1.0 took --codec-steps with --init and kept the codec, so it has a checkpoint and no codec.
+            is_kept = (work / "checkpoint").exists() and not (work / "codec").exists()
+            if codec is None or (settings.codec_steps and not is_kept):
                 if ranks.is_first and not (work / "codec").exists():
                     _train_codec(
                         settings, footage, codec, seconds and CODEC_TIME_SHARE * seconds, ranks.device, monitor
