@@ -14,7 +14,7 @@ from world_model.runtime.folders import as_path
 # PPO's recipes. Each run saves the whole of its own.
 FROM_NOTHING = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
-FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "gae_lambda": 0.7, "pull": 0.02, "temperature": 0.5}
+FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
 IN_THE_GAME = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
 # Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
@@ -104,9 +104,9 @@ class TrainSettings(DreamSettings, Explicit):
     game: str | None = None
     """Your game, to score in: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
     pull: float | None = None
-    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.02."""
+    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.05."""
     gae_lambda: float | None = None
-    """Default: 0.7 from a clone, and otherwise 0.9."""
+    """Default: 0.9."""
     epochs: int | None = None
     """Passes over each rollout. Default: 2, or 3 in the real game."""
     entropy: float | None = None

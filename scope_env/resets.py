@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
-from gymnasium.vector import VectorEnv
 
 from world_model.runtime.errors import InputError
 
@@ -40,8 +39,13 @@ def rows_to_reset(mask: Any, rows: int, started: bool) -> np.ndarray:
     return chosen
 
 
-class NativeBatch(VectorEnv):
-    """What clients expect of Gymnasium's own vector envs. The rows are one object, so each answers alike."""
+class NativeBatch:
+    """What clients expect of Gymnasium's own vector envs. The rows are one object, so each answers alike.
+
+    It is mixed in beside `VectorEnv`, since skrl knows an env by its direct bases.
+    """
+
+    num_envs: int
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         found = getattr(self, name)

@@ -56,7 +56,7 @@ SLACK_SECONDS = 6  # for saving, and for Python to end
 MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart
 MOST_AGENT_STEPS = {"cpu": 10**6, "gpu": 10**7}
 # How hard PPO is held to the clone in a world that is barely fair, and in one that passes every check.
-TIGHTEST_PULL, LOOSEST_PULL = 1.0, 0.02
+TIGHTEST_PULL, LOOSEST_PULL = 1.0, 0.05
 
 
 def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from agents.policy.optimizer import MuonAdam
 from agents.view import REMEMBERED, VIEW_SIZE, VIEW_SPACE, unstack
 from scope_env.spaces import action_space
 from world_model.data.reading import Habitat
-from world_model.pad import AIM, BUTTONS, CONTROLS
+from world_model.pad import AIM, BUTTONS, CONTROLS, STICKS
 from world_model.runtime.devices import compute_dtype, mixed_precision
 from world_model.runtime.errors import InputError
 
 # Fire starts at even odds. The other buttons start mostly off, since each of them interrupts or hinders firing.
 RARE_PRESS = -3.0
+# The sticks start near rest. From wild ones, PPO finds spinning on the spot before it finds aiming.
+FULL_DEFLECTION = -3.0
 
 
 class FrameEncoder(BaseFeaturesExtractor):
@@ -99,7 +101,11 @@ class PadPolicy(ActorCriticPolicy):
         del self.log_std
         self.action_net = nn.Linear(self.mlp_extractor.latent_dim_pi, len(CONTROLS) * len(LEVELS))
         self.init_weights(self.action_net, gain=0.01)
-        cast(Tensor, self.action_net.bias).data.view(len(CONTROLS), -1)[AIM : BUTTONS.stop, -1] = RARE_PRESS
+        first_logits = cast(Tensor, self.action_net.bias).data.view(len(CONTROLS), -1)
+        first_logits[STICKS], first_logits[AIM : BUTTONS.stop, -1] = (
+            FULL_DEFLECTION * torch.tensor(LEVELS).abs(),
+            RARE_PRESS,
+        )
         self.register_buffer("levels", torch.tensor(LEVELS), persistent=False)
         self.register_buffer("allowed", allowed_levels({}))
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]

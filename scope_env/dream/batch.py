@@ -10,12 +10,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 from gymnasium.error import ResetNeeded
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from scope_env import EPISODE_STEPS, resets, spaces
-from scope_env.dream.episodes import Episodes, Step
+from scope_env.dream.episodes import Episodes, Step, Telling
 from scope_env.dream.starts import StartPool, Starts, pool_of_footage, pool_of_pictures, pool_of_tasks
 from scope_env.dream.transfer import PadReader, to_numpy
 from scope_env.play.window import Window
@@ -46,7 +46,7 @@ class DreamState:
         return DreamState({name: tensor[picked] for name, tensor in self.tensors.items()}, self.generator)
 
 
-class DreamVectorEnv(resets.NativeBatch):
+class DreamVectorEnv(resets.NativeBatch, VectorEnv):
     """A world as `num_envs` games. Row i of a batch reset with `seed` plays as a single env reset with `seed + i`.
 
     Args:
@@ -62,6 +62,7 @@ class DreamVectorEnv(resets.NativeBatch):
         prompt: the caption, for worlds that take one.
         expected_reward: pay the expectation instead of a draw, and give the chance of dying as `info["death_chance"]`.
         observation: "latents" skips the decoder.
+        uncertainty: give the distance between two draws of each step's latents as `info["uncertainty"]`.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class DreamVectorEnv(resets.NativeBatch):
         render_mode: str | None = None,
         expected_reward: bool = False,
         observation: Observation = "frames",
+        uncertainty: bool = False,
     ) -> None:
         self._window: Window | None = None
         if num_envs < 1 or (max_episode_steps is not None and max_episode_steps < 1):
@@ -117,18 +119,10 @@ class DreamVectorEnv(resets.NativeBatch):
             pool = pool_of_pictures(self.world, image, num_envs)
         elif self.world.tasks or task is not None:
             pool = pool_of_tasks(self.world, task, starts, num_envs)
-        self._episodes = Episodes(
-            self.world,
-            stepper,
-            pool,
-            num_envs,
-            max_episode_steps,
-            self.autoreset_mode,
-            not expected_reward,
-            self._decodes,
-        )
+        telling = Telling(self._decodes, expected_reward, uncertainty)
+        self._episodes = Episodes(self.world, stepper, pool, num_envs, max_episode_steps, self.autoreset_mode, telling)
         self._read_pad = PadReader(action_mode, num_envs, self.device)
-        self._reward, self._tells_chances = None, expected_reward
+        self._reward = None
         if has_own_reward:
             sizes: dict[str, Any] = {"frame_size": frame_size, "batch_size": num_envs, "device": self.device}
             self._reward = make_reward(reward or "goal", goal=goal, framing=self.world.config.picture_framing, **sizes)
@@ -163,16 +157,12 @@ class DreamVectorEnv(resets.NativeBatch):
         pad = self._read_pad(actions)
         step = self._episodes.step(pad) if self._reward is None else self._step_with_own_reward(pad)
         self._show()
-        results: list[Any] = [
-            step.observations,
-            step.reward,
-            step.terminated,
-            step.truncated,
-            step.restarted,
-            step.death,
-        ]
-        observations, reward, terminated, truncated, restarted, death = results if self.tensors else to_numpy(*results)
-        info: dict[str, Any] = {"death_chance": death} if self._tells_chances else {}
+        results: list[Any] = [step.observations, step.reward, step.terminated, step.truncated, step.restarted]
+        results += step.extras.values()
+        observations, reward, terminated, truncated, restarted, *extras = (
+            results if self.tensors else to_numpy(*results)
+        )
+        info: dict[str, Any] = dict(zip(step.extras, extras, strict=True))
         if step.final is not None and (self.tensors or restarted.any()):
             final = step.final if self.tensors else to_numpy(step.final)[0]
             info |= {"final_obs": final, "_final_obs": restarted, "final_info": {}, "_final_info": restarted}

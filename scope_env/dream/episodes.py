@@ -24,7 +24,15 @@ class Step(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     restarted: Tensor
-    death: Tensor  # its chance
+    extras: dict[str, Tensor]  # for the info, one number a row
+
+
+class Telling(NamedTuple):
+    """What a step gives."""
+
+    frames: bool  # or else latents
+    expectations: bool  # the expected reward in place of a drawn one, and the chance of dying
+    uncertainty: bool
 
 
 class Episodes:
@@ -41,18 +49,19 @@ class Episodes:
         rows: int,
         limit: int | None,
         mode: AutoresetMode,
-        draws_reward: bool,
-        decodes: bool,
+        telling: Telling,
     ) -> None:
         self.stepper, self.pool, self.mode, self.device = stepper, pool, mode, world.device
         self.limit = torch.iinfo(torch.int64).max if limit is None else limit
         self.keys = torch.zeros(rows, dtype=torch.int64, device=self.device)
         self.steps = torch.zeros_like(self.keys)
         self.ended = torch.zeros(rows, dtype=torch.bool, device=self.device)
-        shape, dtype = ((*world.config.frame_size, 3), torch.uint8) if decodes else (world.latent_shape, torch.float32)
-        self.observations, self.decodes = torch.zeros(rows, *shape, dtype=dtype, device=self.device), decodes
+        shape, dtype = (
+            ((*world.config.frame_size, 3), torch.uint8) if telling.frames else (world.latent_shape, torch.float32)
+        )
+        self.observations, self.telling = torch.zeros(rows, *shape, dtype=dtype, device=self.device), telling
         payments = world.config.payments
-        self.draw_reward = RewardDraw(payments, self.device) if payments and draws_reward else None
+        self.draw_reward = RewardDraw(payments, self.device) if payments and not telling.expectations else None
         self.step = graphed(self._step, self.device) if stepper.capturable and pool is not None else self._step
 
     def state(self) -> dict[str, Tensor]:
@@ -67,7 +76,7 @@ class Episodes:
         self.keys.copy_(where_rows(rows, randomness.derive(self.keys, NEXT_EPISODE), self.keys))
         start = pool.draw(randomness.derive(self.keys, START))
         self.stepper.reset(rows, start, randomness.derive(self.keys, NOISE))
-        first = start.frames if self.decodes else start.latents[:, :, -1].float()
+        first = start.frames if self.telling.frames else start.latents[:, :, -1].float()
         self.observations.copy_(where_rows(rows, first, self.observations))
         self.steps.masked_fill_(rows, 0)
         self.ended.masked_fill_(rows, False)
@@ -75,8 +84,10 @@ class Episodes:
     @torch.no_grad()
     def _step(self, pad: Tensor) -> Step:
         assert self.pool is not None
-        transition = self.stepper.step(pad[:, None].expand(-1, self.stepper.frames_per_step, -1))
-        final = transition.frames[:, -1] if self.decodes else transition.latents[:, :, -1].float()
+        held = pad[:, None].expand(-1, self.stepper.frames_per_step, -1)
+        other = self.stepper.other_draw(held) if self.telling.uncertainty else None
+        transition = self.stepper.step(held)
+        final = transition.frames[:, -1] if self.telling.frames else transition.latents[:, :, -1].float()
         self.observations.copy_(final)
         self.steps.add_(1)
         # In NEXT_STEP mode, a row that has just ended spends this step on its restart.
@@ -89,6 +100,9 @@ class Episodes:
         terminated = randomness.uniform(keys) < death
         if self.draw_reward is not None:
             reward = self.draw_reward(reward, randomness.uniform(randomness.derive(keys, REWARD), 2))
+        extras = {"death_chance": death} if self.telling.expectations else {}
+        if other is not None:
+            extras["uncertainty"] = (other - transition.latents).square().flatten(1).mean(1).sqrt() * playing
         truncated = playing & (self.steps >= self.limit)
         same_step = self.mode is AutoresetMode.SAME_STEP
         restarted = terminated | truncated if same_step else ~playing
@@ -98,5 +112,5 @@ class Episodes:
         if self.mode is not AutoresetMode.DISABLED and (self.device.type != "cpu" or restarted.any()):
             self.restart(restarted, self.pool)
         return Step(
-            self.observations.clone(), final if same_step else None, reward, terminated, truncated, restarted, death
+            self.observations.clone(), final if same_step else None, reward, terminated, truncated, restarted, extras
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.utils import seeding
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from scope_env import EPISODE_STEPS, TASKS, resets, spaces
@@ -21,7 +21,7 @@ MAX_ENVS = 1024  # each is an engine process
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
-class RealVectorEnv(resets.NativeBatch):
+class RealVectorEnv(resets.NativeBatch, VectorEnv):
     """Row i plays exactly as a `RealEnv` seeded with `seed + i`. A list of tasks is dealt to the rows in turn.
 
     Each of `workers` processes (default: one a core) plays its share of the rows, so a step costs one message a core.

@@ -101,7 +101,7 @@ def test_without_marks_or_a_sound_world_the_result_is_the_clone(learned, tmp_pat
 
 
 def test_a_worse_world_holds_the_agent_nearer_the_clone():
-    assert stages.pull_for(0.15) == 1 > stages.pull_for(0.5) > stages.pull_for(1) == pytest.approx(0.02)
+    assert stages.pull_for(0.15) == 1 > stages.pull_for(0.5) > stages.pull_for(1) == pytest.approx(0.05)
 
 
 def test_a_finished_run_refuses_another_reading(learned):

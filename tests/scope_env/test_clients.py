@@ -20,7 +20,7 @@ def name(request):
 
 def test_a_batch_answers_as_gymnasiums_own_do(name):
     with closing(gymnasium.make_vec(name, 2, autoreset_mode="SameStep", render_mode="rgb_array")) as envs:
-        assert envs.autoreset_mode is AutoresetMode.SAME_STEP
+        assert envs.autoreset_mode is AutoresetMode.SAME_STEP and gymnasium.vector.VectorEnv in type(envs).__bases__
         frames, _ = envs.reset(seed=[1, None], options={"minari_autoseed": False})
         np.testing.assert_array_equal(envs.call("render"), frames)
         np.testing.assert_array_equal(envs.reset(seed=[1, None])[0][0], frames[0])

@@ -121,3 +121,17 @@ def test_a_reward_function_can_harm_neither_the_frames_nor_later_steps(world):
     with pytest.raises(ValueError, match="NaN"):
         env.step(ACTIONS[1])
     assert env.step(ACTIONS[2])[1] == 2
+
+
+def test_uncertainty_is_the_spread_of_a_step_and_changes_no_dream():
+    plain, doubting = (
+        gymnasium.make_vec("ScopeFPS-v0", 24, observation="latents", autoreset_mode="Disabled", uncertainty=asked)
+        for asked in (False, True)
+    )
+    plain.reset(seed=0), doubting.reset(seed=0)
+    actions = np.zeros((24, 10), np.float32)
+    actions[12:, :3] = 1
+    for _ in range(3):
+        latents, *_, info = doubting.step(actions)
+        np.testing.assert_array_equal(latents, plain.step(actions)[0])
+    assert 0 < info["uncertainty"][:12].mean() < 0.9 * info["uncertainty"][12:].mean(), "standing still is surer"

@@ -80,22 +80,31 @@ class CausalStepper:
 
     @torch.no_grad()
     def step(self, actions: Tensor) -> Transition:
-        self.actions.copy_(torch.cat([self.actions[:, self.frames_per_step :], actions], 1))
-        latent, outcomes = self._denoise(self._draw_noise())
+        self.actions.copy_(self._recent(actions))
+        latent, outcomes = self._denoise(self._draw_noise(), self.actions)
         self.cache.age.add_(1)
         history = torch.cat([self.latents, latent.to(self.latents.dtype)], 2)
         self.latents.copy_(history[:, :, 1:])
         return Transition(self._decode(history), latent, *self._read(outcomes))
 
+    @torch.no_grad()
+    def other_draw(self, actions: Tensor) -> Tensor:
+        """The latents of the next step under other noise. That step then overwrites what this leaves in the cache."""
+        noise = randomness.normal(randomness.derive(self.keys, 1), *self.world.latent_shape)[:, :, None]
+        return self._denoise(noise, self._recent(actions)).latents
+
+    def _recent(self, actions: Tensor) -> Tensor:
+        return torch.cat([self.actions[:, self.frames_per_step :], actions], 1)
+
     def _draw_noise(self) -> Tensor:
         self.keys.copy_(randomness.derive(self.keys, 0))
         return randomness.normal(self.keys, *self.world.latent_shape)[:, :, None]
 
-    def _denoise(self, latent: Tensor) -> Prediction:
+    def _denoise(self, latent: Tensor, recent: Tensor) -> Prediction:
         """Euler steps from pure noise. Every pass writes the same cache slot, so the last one is remembered."""
         outcomes = None
         for sigma, next_sigma in pairwise((*self.world.config.sigmas, 0.0)):
-            output, logits = self._predict(latent, sigma)
+            output, logits = self._predict(latent, recent, sigma)
             # Only the pass at pure noise has seen nothing but the past and the action, as the head did in training.
             outcomes = logits if outcomes is None else outcomes
             if self.model.config.prediction == "clean":
@@ -104,8 +113,8 @@ class CausalStepper:
                 latent = latent + (next_sigma - sigma) * output
         return Prediction(latent, outcomes)
 
-    def _predict(self, latent: Tensor, sigma: float) -> Prediction:
-        inputs = latent, self.actions, by_channel(self.latents)
+    def _predict(self, latent: Tensor, recent: Tensor, sigma: float) -> Prediction:
+        inputs = latent, recent, by_channel(self.latents)
         noisy, actions, past = inputs if self.copies == 1 else (torch.cat([x, x]) for x in inputs)
         timesteps = torch.full((len(noisy), 1), 1000 * sigma, device=noisy.device)
         sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]

@@ -49,6 +49,10 @@ class ClipStepper:
         self.first_latent = where_rows(rows, start.latents[:, :, -1:].float(), self.first_latent)
         self.keys = where_rows(rows, keys, self.keys)
 
+    def other_draw(self, actions: Tensor) -> Tensor:
+        noise = randomness.normal(randomness.derive(self.keys, 1), *self.clip_shape)
+        return self.sampler.sample(noise, self.first_latent, actions)[:, :, 1:]
+
     def state(self) -> dict[str, Tensor]:
         return {"latents": self.first_latent, "keys": self.keys}
 

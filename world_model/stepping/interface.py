@@ -35,6 +35,9 @@ class Stepper(Protocol):
     def step(self, actions: Tensor) -> Transition:
         """actions: float32 (batch, frames_per_step, 10), with sticks in [-1, 1] and buttons 0 or 1."""
 
+    def other_draw(self, actions: Tensor) -> Tensor:
+        """The latents that the next `step` might have given instead. It changes nothing of what that step does."""
+
     def state(self) -> dict[str, Tensor]:
         """Views, rows first, of all that the next steps depend on. Copying into them restores it."""
 
