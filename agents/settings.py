@@ -12,7 +12,7 @@ from world_model.runtime.errors import InputError, flag, require_positive, requi
 from world_model.runtime.folders import as_path
 
 # PPO's recipes. Each run saves the whole of its own.
-FROM_NOTHING = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
+FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
 FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
 IN_THE_GAME = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}

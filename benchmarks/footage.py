@@ -33,8 +33,10 @@ Take = tuple[list[np.ndarray], np.ndarray]
 class Camera:
     """Films sticky random play. With `every_step`, each video frame is a new game step, whatever the rate."""
 
-    def __init__(self, task: str, seed: int, every_step: bool = False) -> None:
-        self._env = gymnasium.make("scope_env:ScopeFPSReal-v0", task=task, frame_size=FRAME_SIZE, labels=False)
+    def __init__(
+        self, task: str, seed: int, every_step: bool = False, frame_size: tuple[int, int] = FRAME_SIZE
+    ) -> None:
+        self._env = gymnasium.make("scope_env:ScopeFPSReal-v0", task=task, frame_size=frame_size, labels=False)
         self._env.reset(seed=seed)
         self._rng, self._every_step = np.random.default_rng(seed), every_step
 
@@ -86,7 +88,7 @@ def crossfps_clip(camera: Camera, split: str, preset: str = "ultrafast") -> dict
     pq.write_table(pa.table(columns), table := io.BytesIO())
     notes = {"prompt": "A brick hall.", "source_game": "Freedoom", "split": split, "fps": 20, "resolution": FRAME_SIZE}
     return {
-        "video.mp4": _h264(frames, 20, preset),
+        "video.mp4": h264(frames, 20, preset),
         "actions_raw.parquet": table.getvalue(),
         "metadata.json": json.dumps(notes).encode(),
     }
@@ -129,7 +131,7 @@ def write_own_footage(folder: Path, camera: Camera, clips: int) -> None:
         (folder / split).mkdir(parents=True)
         for index in range(count):
             frames, actions = camera.film(150, 30)
-            (folder / split / f"Séance {index}.MP4").write_bytes(_h264(frames, 30, "ultrafast"))
+            (folder / split / f"Séance {index}.MP4").write_bytes(h264(frames, 30, "ultrafast"))
             rows = [";".join(f"{value:.4f}".replace(".", ",") for value in pad) for pad in actions]
             text = "\r\n".join([f"Séance {index}", ";".join(CONTROLS).lower(), *rows, ""])
             (folder / split / f"Séance {index}.csv").write_bytes(text.encode("utf-8-sig"))
@@ -142,11 +144,11 @@ WRITERS: dict[str, Callable[[Path, Camera, int], None]] = {
 }
 
 
-def _h264(frames: list[np.ndarray], fps: int, preset: str) -> bytes:
+def h264(frames: list[np.ndarray], fps: int, preset: str, bit_rate: int = CROSSFPS_BIT_RATE) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", fps, options={"preset": preset})
-        stream.height, stream.width, stream.pix_fmt, stream.bit_rate = *FRAME_SIZE, "yuv420p", CROSSFPS_BIT_RATE
+        stream.height, stream.width, stream.pix_fmt, stream.bit_rate = *frames[0].shape[:2], "yuv420p", bit_rate
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import tyro
 
 from agents.games import bundled_game
-from agents.settings import DreamSettings, TrainSettings
+from agents.settings import IN_THE_GAME, DreamSettings, TrainSettings
 from scope_env import TASKS
 from world_model.runtime.cli import run
 from world_model.runtime.errors import InputError
@@ -70,6 +70,8 @@ def train_seeds(where: str, settings: TransferSettings) -> None:
                 task="all",
                 world=None if real else settings.world,
                 real=real,
+                plain=True,
+                dream_length=None if real else 32,
                 steps=steps,
                 seed=seed,
                 out=folder,
@@ -78,6 +80,7 @@ def train_seeds(where: str, settings: TransferSettings) -> None:
                 episodes=0,
                 evaluations=0,
                 snapshots=tuple(round(steps * share) for share in SNAPSHOT_SHARES),
+                **IN_THE_GAME,
             )
         )
 

@@ -21,6 +21,12 @@ class Preset:
     one_pass_share: float = 0.5
     muon: bool = True  # False gives the matrices to AdamW too, as Wan was trained
 
+    def bytes_per_clip(self, frame_size: tuple[int, int]) -> int:
+        """An upper estimate of what a clip keeps for the backward pass, in mixed precision and without compilation."""
+        model, draws = self.transformer, 2 if self.one_pass_share else 1
+        tokens = draws * self.clip_length * frame_size[0] * frame_size[1] // 16**2
+        return int(tokens * model["num_layers"] * (100 * model["dim"] + 4 * model["ffn_dim"]))
+
 
 def _size(dim: int, ffn_dim: int, num_heads: int, num_layers: int) -> dict[str, Any]:
     return {"dim": dim, "ffn_dim": ffn_dim, "num_heads": num_heads, "num_layers": num_layers}

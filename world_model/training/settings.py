@@ -39,7 +39,7 @@ class TrainSettings:
     minutes: float | None = None
     """Fit the schedule into this much training time. Encoding the data and compiling come on top."""
     batch_size: int | None = None
-    """Clips in a step, over all ranks. On a CPU the default is at most 8."""
+    """Clips in a step, over all ranks. The default is at most 8 on a CPU, and what fits on a single GPU."""
     accumulate: int = 1
     """Split each rank's share of a step into this many passes."""
     clip_length: int | None = None

@@ -23,6 +23,7 @@ from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic
 from world_model.runtime.folders import SETTINGS_FILE, as_path, read_settings, resumable
+from world_model.runtime.memory import free_bytes
 from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.frame_pool import FramePool
 from world_model.training.loop import optimise
@@ -36,6 +37,7 @@ from world_model.training.stages.start_selection import recode_starts, task_of
 from world_model.training.stages.transformer import WorldTraining
 
 CODEC_TIME_SHARE = 0.2
+ACTIVATIONS_SHARE = 0.6  # of a GPU's free memory; the rest is for weights, gradients and the backward pass
 
 
 def train(settings: TrainSettings) -> Path:
@@ -55,7 +57,7 @@ def train(settings: TrainSettings) -> Path:
         tasks = set(map(task_of, footage.infos))
         if settings.default_task not in (None, *tasks, *(base.tasks if base and tasks & set(base.tasks) else ())):
             raise InputError(f"--default-task {settings.default_task!r} is not a scene of this data")
-        settings = _with_batch_size(settings, ranks.device)
+        settings = _with_batch_size(settings, footage.frame_size, ranks)
         _refuse_finished(out)
         if ranks.is_first:
             named = {name: as_path(getattr(settings, name)) for name in ("init", "codec", "text_encoder")}
@@ -104,16 +106,16 @@ def _refuse_finished(out: Path) -> None:
         raise FileExistsError(f"{out} holds a finished world. Choose another --out, with --init to go on from this one")
 
 
-def _with_batch_size(settings: TrainSettings, device: torch.device) -> TrainSettings:
+def _with_batch_size(settings: TrainSettings, frame_size: tuple[int, int], ranks: Ranks) -> TrainSettings:
     """The default follows the device, but a run keeps the one that it began with wherever it resumes."""
-    record = settings.out / SETTINGS_FILE
-    saved = read_settings(record) if record.is_file() else {}
-    if saved and not saved.get("batch_size"):  # 0.1.0 did not keep it
-        return settings
-    earlier = saved.get("batch_size")
-    return replace(
-        settings, batch_size=settings.batch_size or earlier or settings.recipe(device.type == "cpu").batch_size
-    )
+    if (record := settings.out / SETTINGS_FILE).is_file():
+        return replace(settings, batch_size=settings.batch_size or read_settings(record).get("batch_size"))
+    recipe = settings.recipe(ranks.device.type == "cpu")
+    size, saves_memory = recipe.batch_size, ranks.size > 1 or settings.accumulate > 1 or settings.checkpoint_activations
+    if settings.batch_size is None and ranks.device.type == "cuda" and not saves_memory:
+        while size > 1 and size * recipe.bytes_per_clip(frame_size) > ACTIVATIONS_SHARE * free_bytes(ranks.device):
+            size //= 2
+    return replace(settings, batch_size=size)
 
 
 def _train_codec(

@@ -14,6 +14,8 @@ from tests.conftest import toy_episode
 from world_model import load_world
 from world_model.data import Store, StoreWriter
 from world_model.data.store import retire
+from world_model.training.parallel import Ranks
+from world_model.training.presets import PRESETS
 from world_model.training.settings import TrainSettings
 from world_model.training.train import _with_batch_size, train
 
@@ -73,11 +75,38 @@ def test_a_cache_does_not_outlive_a_mended_clip(tiny_world, tmp_path):
     assert world.starts.actions[world.starts.task == 0].mean() > 0.5
 
 
-def test_a_run_keeps_its_batch_size_on_another_device(tmp_path):
-    settings = TrainSettings((tmp_path,), tmp_path)
-    assert _with_batch_size(settings, torch.device("cpu")).batch_size == 8
+def test_the_batch_fits_the_gpu_and_stays_on_another_device(tmp_path, monkeypatch):
+    def batch_size(device, free=80e9):
+        monkeypatch.setattr("world_model.training.train.free_bytes", lambda device: free)
+        return _with_batch_size(
+            TrainSettings((tmp_path,), tmp_path), (64, 64), Ranks(device=torch.device(device))
+        ).batch_size
+
+    assert [batch_size("cpu"), batch_size("cuda"), batch_size("cuda", free=7.5e9)] == [8, 128, 64]
     (tmp_path / "settings.json").write_text(json.dumps({"format_version": 2, "batch_size": 128}))
-    assert _with_batch_size(settings, torch.device("cpu")).batch_size == 128
+    assert batch_size("cpu") == 128
+
+
+def test_the_estimate_of_a_clips_memory_holds():
+    model, preset = load_world(dtype=torch.float32).transformer.requires_grad_(True), PRESETS["bundled"]
+
+    def kept(draws):
+        saved, latents = {}, torch.zeros(draws, 12, preset.clip_length, 8, 8)
+        pad = torch.zeros(draws, preset.clip_length + 3, 10)
+        note = lambda tensor: saved.setdefault(tensor.untyped_storage().data_ptr(), tensor)  # noqa: E731
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), torch.autocast("cpu"):
+            model(
+                latents,
+                torch.zeros(draws, preset.clip_length),
+                None,
+                pad[..., :4],
+                pad[..., 4:],
+                None,
+                latents.repeat(1, 2, 1, 1, 1),
+            )
+        return sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
+
+    assert 0.6 < (kept(4) - kept(2)) / preset.bytes_per_clip((64, 64)) <= 1
 
 
 def test_two_processes_cannot_train_in_one_folder(tiny_world, tmp_path):
