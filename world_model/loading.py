@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 
 from world_model.data.reading import RECORDERS_PLAYERS, Reading
 from world_model.media.framing import Framing
-from world_model.model.codec import Codec, FrameCodec
+from world_model.model.codec import Codec, FrameCodec, PixelCodec
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, resolve_device
 from world_model.runtime.errors import InputError
@@ -95,8 +95,9 @@ def _upgraded(config: WorldConfig, card: dict[str, Any]) -> WorldConfig:
 
 
 def load_codec(folder: Path, device: torch.device, dtype: torch.dtype) -> Codec:
-    if read_json(folder / "config.json").get("_class_name") == FrameCodec.__name__:
-        return _load_weights(FrameCodec, folder, dtype).to(device, memory_format=torch.channels_last)
+    own = {kind.__name__: kind for kind in (FrameCodec, PixelCodec)}
+    if kind := own.get(read_json(folder / "config.json").get("_class_name")):
+        return _load_weights(kind, folder, dtype).to(device, memory_format=torch.channels_last)
     from world_model.release.vae import WanCodec
 
     return _load_weights(WanCodec, folder, dtype).to(device)

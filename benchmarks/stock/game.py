@@ -37,7 +37,7 @@ class Scenario:
 SCENARIOS = {
     "deadly_corridor": Scenario((*KEYS, "mouse_dx"), "kills", flaws=3, skill=3),
     "health_gathering_supreme": Scenario(("W", "mouse_dx"), "tics", flaws=1.1),
-    "predict_position": Scenario(("left_click", "mouse_dx"), "kills", flaws=1.5),
+    "predict_position": Scenario(("left_click", "mouse_dx"), "kills", flaws=1.3),
     "take_cover": Scenario(("A", "D"), "tics", minutes=100),
 }
 LONGEST_EPISODE = 2100  # tics

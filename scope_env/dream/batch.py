@@ -16,7 +16,7 @@ from torch import Tensor
 
 from scope_env import EPISODE_STEPS, resets, spaces
 from scope_env.dream.episodes import Episodes, Step, Telling
-from scope_env.dream.starts import StartPool, Starts, pool_of_footage, pool_of_pictures, pool_of_tasks
+from scope_env.dream.starts import StartPool, Starts, pool_of_footage, pool_of_pictures, pool_of_store, pool_of_tasks
 from scope_env.dream.transfer import PadReader, to_numpy
 from scope_env.play.window import Window
 from scope_env.rewards import make_reward
@@ -54,7 +54,8 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
         world: a folder, a Hub id or a loaded `World`. By default the bundled one.
         device: where the world runs; a loaded `World` stays where it is.
         tensors: return tensors on the device, without ever waiting for it, instead of NumPy arrays.
-        starts: begin at the first frame of an "episode", or "anywhere" in one.
+        starts: begin at the first frame of an "episode", or "anywhere" in one. Or the `Path` of a store, to begin
+            at any of its moments.
         image: a picture to begin every episode from, instead of the world's own starts.
         reward: "goal", "explore", or a function of (frames before, actions, frames after), instead of the learned one.
         goal: the picture that the "goal" reward leads to.
@@ -75,7 +76,7 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
         action_mode: spaces.ActionMode = "flat",
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = EPISODE_STEPS,
-        starts: Starts = "episode",
+        starts: Starts | Path = "episode",
         image: Any = None,
         reward: str | Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
         goal: Any = None,
@@ -90,6 +91,8 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
         if num_envs < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError(f"num_envs and max_episode_steps must be positive, got {num_envs} and {max_episode_steps}")
         choices = {"render_mode": (render_mode, (None, *RENDER_MODES)), "starts": (starts, get_args(Starts))}
+        if isinstance(starts, Path):
+            del choices["starts"]
         for name, (value, allowed) in (choices | {"observation": (observation, get_args(Observation))}).items():
             if value not in allowed:
                 raise InputError(f"Unknown {name} {value!r}: expected one of {allowed}")
@@ -117,6 +120,8 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
         pool: StartPool | None = None
         if image is not None:
             pool = pool_of_pictures(self.world, image, num_envs)
+        elif isinstance(starts, Path):
+            pool = pool_of_store(self.world, starts, num_envs)
         elif self.world.tasks or task is not None:
             pool = pool_of_tasks(self.world, task, starts, num_envs)
         telling = Telling(self._decodes, expected_reward, uncertainty)

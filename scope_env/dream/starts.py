@@ -1,14 +1,15 @@
 """The moments from which each row of a batch may begin."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from world_model.data import Clip
+from world_model.data import Clip, Store, is_held_out
 from world_model.media.framing import Fit
 from world_model.media.images import load_image
 from world_model.runtime import randomness
@@ -19,14 +20,15 @@ from world_model.world import World
 Starts = Literal["episode", "anywhere"]
 
 DECODE_BATCH_PIXELS = 2**20
+STORE_BYTES = 2**30  # of frames; a larger store is sampled
 HISTORY_FRAMES = 32  # more than any world's context
 
 
 class StartPool:
     """Groups of `sizes` starts, one after another. They are dealt to the rows in turn, and a row draws from its own."""
 
-    def __init__(self, starts: Start, sizes: Sequence[int], rows: int) -> None:
-        self.starts, self.sizes = starts, torch.tensor(sizes, device=starts.frames.device)
+    def __init__(self, starts_at: Callable[[Tensor], Start], sizes: Sequence[int], rows: int, device: torch.device):
+        self.starts_at, self.sizes = starts_at, torch.tensor(sizes, device=device)
         self.first, self.count = self.sizes.new_zeros(2, rows)
         self.deal(0)
 
@@ -37,8 +39,11 @@ class StartPool:
         self.count.copy_(self.sizes[dealt])
 
     def draw(self, keys: Tensor) -> Start:
-        index = self.first + randomness.derive(keys, 0) % self.count
-        return Start(*(part[index] for part in self.starts))
+        return self.starts_at(self.first + randomness.derive(keys, 0) % self.count)
+
+
+def _pool_of(starts: Start, sizes: Sequence[int], rows: int) -> StartPool:
+    return StartPool(lambda index: Start(*(part[index] for part in starts)), sizes, rows, starts.frames.device)
 
 
 @torch.no_grad()
@@ -57,7 +62,7 @@ def pool_of_tasks(world: World, task: str | Sequence[str] | None, starts: Starts
     height, width = world.config.frame_size
     batches = latents.split(max(1, DECODE_BATCH_PIXELS // (height * width)))
     frames = torch.cat([world.decode_last(batch)[:, -1] for batch in batches])
-    return StartPool(Start(frames, latents, actions), [len(group) for group in groups], rows)
+    return _pool_of(Start(frames, latents, actions), [len(group) for group in groups], rows)
 
 
 def pool_of_pictures(world: World, image: Any, rows: int) -> StartPool:
@@ -71,7 +76,7 @@ def pool_of_pictures(world: World, image: Any, rows: int) -> StartPool:
     if not 1 <= len(pictures) <= rows:
         raise InputError(f"Expected from 1 to {rows} pictures for {rows} env(s), got {len(pictures)}")
     starts = world.start_from(torch.from_numpy(np.stack(pictures))[:, None])
-    return StartPool(starts, [1] * len(pictures), rows)
+    return _pool_of(starts, [1] * len(pictures), rows)
 
 
 def pool_of_footage(world: World, footage: Clip | Sequence[Clip], rows: int) -> StartPool:
@@ -95,4 +100,30 @@ def pool_of_footage(world: World, footage: Clip | Sequence[Clip], rows: int) -> 
             else np.stack([*map(Fit(config.framing, config.frame_size), recent.frames)])
         )
         starts.append(world.start_from(torch.from_numpy(frames)[None], torch.tensor(recent.actions[None, :-1])))
-    return StartPool(Start(*map(torch.cat, zip(*starts, strict=True))), [1] * len(clips), rows)
+    return _pool_of(Start(*map(torch.cat, zip(*starts, strict=True))), [1] * len(clips), rows)
+
+
+def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
+    """Every moment of a store that is not held out. A world's own bank has room for few of them."""
+    store, config, model = Store(path), world.config, world.transformer
+    if store.frame_size != config.frame_size or not math.isclose(store.fps, config.fps, rel_tol=0.01):
+        raise InputError(
+            f"{path} has frames of {store.frame_size} at {store.fps:g} fps, and the world {config.frame_size} at "
+            f"{config.fps:g}: prepare it alike"
+        )
+    order = np.random.default_rng(0).permutation([i for i, info in enumerate(store.clips) if not is_held_out(info)])
+    lengths = np.array([store.clips[index].length for index in order])
+    kept = lengths.cumsum() - lengths < STORE_BYTES // (3 * math.prod(config.frame_size))
+    if not kept.any():
+        raise InputError(f"{path} has no clip that is not held out")
+    clips = [store.read(index) for index in order[kept]]
+    columns = [[clip.frames for clip in clips], [clip.actions for clip in clips], [np.arange(n) for n in lengths[kept]]]
+    frames, actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
+    seen = 1 + model.config.frames_per_latent * (max(model.config.past_latents, 1) - 1)
+    back = torch.arange(max(seen, model.action_rows), -1, -1, device=world.device)
+
+    def starts_at(moments: Tensor) -> Start:
+        earlier, is_real = moments[:, None] - back.minimum(ages[moments, None]), back <= ages[moments, None]
+        return world.start_from(frames[earlier[:, -seen:]], (actions[earlier] * is_real[..., None])[:, :-1])
+
+    return StartPool(starts_at, [len(frames)], rows, world.device)

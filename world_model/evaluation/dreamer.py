@@ -33,7 +33,7 @@ class Dreamer:
         height, width = world.config.frame_size
         pixels = BATCH_PIXELS.get(world.device.type, BATCH_PIXELS["cpu"])
         self.batch_size = settings.batch_size or max(1, pixels // (height * width))
-        self.finds_objects = getattr(world.codec, "object_head", None) is not None
+        self.finds_objects = world.codec.object_channels > 0
         probe = world.stepper(1, settings.guidance, settings.prompt)
         self.frames_per_step, self.streams = probe.frames_per_step, probe.capturable
 
@@ -67,7 +67,7 @@ class Dreamer:
         return (slice(start, start + self.batch_size) for start in range(0, len(items), self.batch_size))
 
     def _objects(self, latents: Tensor) -> Tensor:
-        return self.world.codec.objects(latents) > 0  # type: ignore[attr-defined]
+        return self.world.codec.objects(latents) > 0
 
     def _batch(self, moments: np.ndarray, actions: np.ndarray, keep: np.ndarray) -> Dreams:
         world, reel, stride = self.world, self.reel, self.frames_per_step

@@ -1,6 +1,6 @@
 """SCOPE's action module: sticks and buttons act on each place of the picture, through that place's own history."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -29,7 +29,10 @@ class ActionCache(NamedTuple):
     buttons: Tensor
 
 
-def zeroed(layer: nn.Linear) -> nn.Linear:
+Layer = TypeVar("Layer", bound=nn.Module)
+
+
+def zeroed(layer: Layer) -> Layer:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

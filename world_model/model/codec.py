@@ -1,6 +1,6 @@
 """A small autoencoder between frames and latents, and the interface that it shares with the Wan VAE."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -10,16 +10,36 @@ from torch import Tensor, nn
 
 from world_model.runtime.errors import InputError
 
+NO_OBJECTS = "This codec did not learn from object masks, so it cannot find objects"
+
 
 class Codec(Protocol):
+    """A diffusers model between frames and latents."""
+
     cell: int  # pixels to a side of one latent cell
+    token: int  # and of what the transformer reads as one token
     frames_per_latent: int
+    object_channels: int  # how many of the latent's first channels map the objects; without any, `objects` raises
+    learns: bool  # from the footage, in a stage before the transformer's
+
+    @property
+    def config(self) -> Any: ...
+
+    @property
+    def device(self) -> torch.device: ...
 
     def encode(self, frames: Tensor) -> Tensor:
         """uint8 (batch, time, H, W, 3) -> (batch, channels, 1 + (time - 1) // frames_per_latent, h, w)."""
 
     def decode(self, latents: Tensor) -> Tensor:
         """The inverse of `encode`."""
+
+    def objects(self, latents: Tensor) -> Tensor:
+        """The logits that a pixel shows an object: (batch, channels, time, h, w) -> (batch, time, H, W)."""
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def to(self, *args: Any) -> Any: ...
 
     def register_to_config(self, **entries: object) -> None: ...
 
@@ -51,8 +71,7 @@ class FrameCodec(ModelMixin, ConfigMixin):
             keeps hold of them more easily in channels of their own than mixed with the walls.
     """
 
-    cell = 8
-    frames_per_latent = 1
+    cell, token, frames_per_latent, learns = 8, 16, 1, True
 
     @register_to_config
     def __init__(
@@ -103,12 +122,35 @@ class FrameCodec(ModelMixin, ConfigMixin):
         return frames.unflatten(0, (len(latents), -1))
 
     def objects(self, latents: Tensor) -> Tensor:
-        """The logits that a pixel shows an object: (batch, channels, time, h, w) -> (batch, time, H, W)."""
         if self.object_head is None:
-            raise InputError("This codec learned from footage without object masks, so it cannot find objects")
+            raise InputError(NO_OBJECTS)
         logits = F.pixel_shuffle(self.object_head(self._images(latents)), self.cell)
         return logits[:, 0].unflatten(0, (len(latents), -1))
 
     def _images(self, latents: Tensor) -> Tensor:
         images = latents.transpose(1, 2).flatten(0, 1)
         return images.to(next(self.parameters()).dtype).contiguous(memory_format=torch.channels_last)
+
+
+class PixelCodec(ModelMixin, ConfigMixin):
+    """Loses nothing and learns nothing: its latents are the pixels, from -4 to 4. It serves worlds that move frames."""
+
+    cell, token, frames_per_latent, learns, object_channels = 1, 16, 1, False, 0
+    LEVELS_A_UNIT = 32
+
+    @register_to_config
+    def __init__(self, latent_channels: int = 3) -> None:
+        super().__init__()
+        # Diffusers finds a model's device through its weights.
+        self.grey = nn.Parameter(torch.tensor(128.0), requires_grad=False)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        planes = frames.permute(0, 1, 4, 2, 3).contiguous().transpose(1, 2)
+        return (planes.to(self.grey.dtype) - self.grey) / self.LEVELS_A_UNIT
+
+    def decode(self, latents: Tensor) -> Tensor:
+        levels = (latents.float() * self.LEVELS_A_UNIT + self.grey).round_().clamp_(0, 255)
+        return torch.stack(levels.to(torch.uint8).unbind(1), -1)
+
+    def objects(self, latents: Tensor) -> Tensor:
+        raise InputError(NO_OBJECTS)

@@ -16,6 +16,7 @@ from world_model.model import positions
 from world_model.model.action_module import ActionCache, ActionModule, ActionWindows, zeroed
 from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
+from world_model.model.mover import Drawing, Glance, Mover
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
@@ -26,6 +27,7 @@ PATCH = 2
 class Prediction(NamedTuple):
     latents: Tensor  # (batch, channels, frames, height, width): the velocity or the clean latent, as configured
     outcomes: Tensor | None  # (batch, frames, 2): the logits of reward and death
+    drawing: Drawing | None = None  # how a model that moves frames came by its latents
 
 
 class Cache(NamedTuple):
@@ -50,6 +52,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         grid: (rows, columns) of tokens, for learned positions beside RoPE.
         outcomes: add the reward and death head.
         further_bands: its logits for rewards beyond the range that it first learned (see `world_model.rewards`).
+        mover_width: makes the model move its last frame instead of denoising a new one, through convolutions this
+            wide before and after the blocks (see `world_model.model.mover`). Its latents are a `PixelCodec`'s.
     """
 
     @register_to_config
@@ -73,12 +77,15 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         prediction: Literal["velocity", "clean"] = "velocity",
         outcomes: bool = False,
         further_bands: int = 0,
+        mover_width: int = 0,
     ) -> None:
         super().__init__()
         self.action_rows = frames_per_latent * action_window
         self.checkpoint_activations = False
-        self.patch_embedding = nn.Conv3d(latent_channels, dim, (1, PATCH, PATCH), (1, PATCH, PATCH))
-        if past_latents:
+        self.mover = Mover(mover_width, dim, grid, self.action_rows) if mover_width and grid else None
+        if self.mover is None:
+            self.patch_embedding = nn.Conv3d(latent_channels, dim, (1, PATCH, PATCH), (1, PATCH, PATCH))
+        if past_latents and self.mover is None:
             self.past_embedding = nn.Linear(past_latents * latent_channels * PATCH**2, dim, bias=False)
         if grid is not None:
             self.position_embedding = nn.Parameter(0.3 * torch.randn(grid[0] * grid[1], dim))
@@ -97,7 +104,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         self.blocks = nn.ModuleList(
             Block(dim, ffn_dim, num_heads, eps, text_dim is not None, action_module()) for _ in range(num_layers)
         )
-        self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
+        if self.mover is None:
+            self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
         self.outcome_head = OutcomeHead(dim, eps, further_bands) if outcomes else None
 
     @classmethod
@@ -161,14 +169,14 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
             past: (batch, past_latents * channels, frames, height, width): each frame's predecessors, oldest first.
         """
         age = None if cache is None else cache.age
-        x, time, conditions = self._embed(latents, timesteps, text, sticks, buttons, known, past, age)
+        x, time, glance, conditions = self._embed(latents, timesteps, text, sticks, buttons, known, past, age)
         for index, block in enumerate(self.blocks):
             ring = None if cache is None else cache.blocks[index]
             if self.checkpoint_activations and torch.is_grad_enabled():
                 x = checkpoint(block, x, *conditions, ring, use_reentrant=False, preserve_rng_state=False)
             else:
                 x = block(x, *conditions, ring)
-        return self._read(x, time, latents.shape)
+        return self._read(x, time, glance, latents.shape)
 
     def _embed(
         self,
@@ -180,17 +188,12 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         known: Tensor | None,
         past: Tensor | None,
         age: Tensor | None,
-    ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor | None, ActionWindows, Tensor, Timeline]]:
-        """The tokens, the time embedding, and what every block is given beside the tokens."""
-        config, dtype = self.config, self.patch_embedding.weight.dtype
+    ) -> tuple[Tensor, Tensor, Glance | None, tuple[Tensor, Tensor | None, ActionWindows, Tensor, Timeline]]:
+        """The tokens, the time embedding, what a mover saw, and what every block is given beside the tokens."""
+        config, dtype = self.config, self.get_parameter("time_embedding.0.weight").dtype
         _, _, frames, height, width = latents.shape
-        rows, columns, head_size = height // PATCH, width // PATCH, config.dim // config.num_heads
+        (rows, columns), head_size = config.grid or (height // PATCH, width // PATCH), config.dim // config.num_heads
 
-        x = F.linear(_patches(latents.to(dtype)), self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
-        if past is not None:
-            x = x + self.past_embedding(_patches(past.to(dtype)))
-        if config.grid is not None:
-            x = x + self.position_embedding.to(x.dtype)
         if text is not None:
             text = self.text_embedding(text.to(dtype))
         actions = self._action_windows(sticks, buttons, known, frames, dtype)
@@ -198,18 +201,33 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         if config.action_injection != "module":
             time = time + self.pad_embedding(torch.cat([part for part in actions if part is not None], -1).flatten(2))
         modulation = self.time_projection(time).unflatten(-1, (6, -1))
+        if self.mover is None:
+            weight, bias, glance = self.patch_embedding.weight.flatten(1), self.patch_embedding.bias, None
+            x = F.linear(_patches(latents.to(dtype)), weight, bias)
+            if past is not None:
+                x = x + self.past_embedding(_patches(past.to(dtype)))
+        else:
+            assert past is not None and actions.sticks is not None
+            x, glance = self.mover.look(*(part.flatten(0, 1) for part in (past.transpose(1, 2), actions.sticks, time)))
+            x = x.unflatten(0, (-1, frames))
+        if config.grid is not None:
+            x = x + self.position_embedding.to(x.dtype)
 
         span = frames if config.causal_window is None else 1
         rotation = positions.grid_rotation(span, rows, columns, head_size, x.device)
         moments = torch.arange(frames, device=x.device) if age is None else age
         timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
-        return x, time, (modulation, text, actions, rotation, timeline)
+        return x, time, glance, (modulation, text, actions, rotation, timeline)
 
-    def _read(self, x: Tensor, time: Tensor, shape: torch.Size) -> Prediction:
+    def _read(self, x: Tensor, time: Tensor, glance: Glance | None, shape: torch.Size) -> Prediction:
         batch, _, frames, height, width = shape
+        outcomes = None if self.outcome_head is None else self.outcome_head(x)
+        if self.mover is not None and glance is not None:
+            drawing = self.mover.draw(x.flatten(0, 1), glance, time.flatten(0, 1))
+            return Prediction(drawing.frames.unflatten(0, (batch, frames)).transpose(1, 2), outcomes, drawing)
         patches = self.head(x, time).view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
         output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
-        return Prediction(output, None if self.outcome_head is None else self.outcome_head(x))
+        return Prediction(output, outcomes)
 
     def _action_windows(
         self, sticks: Tensor | None, buttons: Tensor | None, known: Tensor | None, frames: int, dtype: torch.dtype

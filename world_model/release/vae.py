@@ -9,7 +9,9 @@ from diffusers.configuration_utils import ConfigMixin, register_to_config
 from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor
 
+from world_model.model.codec import NO_OBJECTS
 from world_model.release.weights import adopt, read_pth, shape_of
+from world_model.runtime.errors import InputError
 
 VAE_FILE = "Wan2.2_VAE.pth"
 TILE = (480, 832)  # Larger frames are coded in overlapping tiles, which bounds the memory.
@@ -64,7 +66,11 @@ class WanCodec(ModelMixin, ConfigMixin):
         self.vae.enable_tiling(*TILE, TILE[0] // 2, TILE[1] // 2)
         self._statistics_on: dict[torch.device, Tensor] = {}
         self.cell: int = self.vae.config.scale_factor_spatial
+        self.token, self.object_channels, self.learns = 2 * self.cell, 0, False
         self.frames_per_latent: int = self.vae.config.scale_factor_temporal
+
+    def objects(self, latents: Tensor) -> Tensor:
+        raise InputError(NO_OBJECTS)
 
     @torch.no_grad()
     def encode(self, frames: Tensor) -> Tensor:

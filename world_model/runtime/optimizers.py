@@ -71,5 +71,5 @@ def make_optimizers(model: nn.Module, device: torch.device, muon: bool) -> list[
     optimizers: list[Optimizer] = [Muon(matrices, rate)] if matrices else []
     if others:
         on_gpu = device.type == "cuda"
-        optimizers.append(AdamW(others, rate, (0.9, 0.95), weight_decay=0, fused=on_gpu, capturable=on_gpu))
+        optimizers.append(AdamW(others, rate, (0.9, 0.95), weight_decay=0, fused=True, capturable=on_gpu))
     return optimizers

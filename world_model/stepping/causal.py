@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from world_model.model.block import split_outcomes
-from world_model.model.transformer import PATCH, Prediction
+from world_model.model.transformer import Prediction
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.rewards import expected_reward
 from world_model.runtime import randomness
@@ -43,7 +43,8 @@ class CausalStepper:
         self.copies = 1 if guidance == 1 else 2
         channels, height, width = world.latent_shape
         model_rows = self.copies * batch_size
-        places, pixels = height * width // PATCH**2, math.prod(world.config.frame_size)
+        pixels = math.prod(world.config.frame_size)
+        places = pixels // world.codec.token**2
         # The ring, and roughly what a pass and the decoder hold at their peaks.
         token_values = 2 * config.num_layers * config.causal_window + 24
         bytes_per_row = dtype.itemsize * (self.copies * places * config.dim * token_values + 32 * pixels)
@@ -81,7 +82,7 @@ class CausalStepper:
     @torch.no_grad()
     def step(self, actions: Tensor) -> Transition:
         self.actions.copy_(self._recent(actions))
-        latent, outcomes = self._denoise(self._draw_noise(), self.actions)
+        latent, outcomes, _ = self._denoise(self._draw_noise(), self.actions)
         self.cache.age.add_(1)
         history = torch.cat([self.latents, latent.to(self.latents.dtype)], 2)
         self.latents.copy_(history[:, :, 1:])
@@ -98,13 +99,15 @@ class CausalStepper:
 
     def _draw_noise(self) -> Tensor:
         self.keys.copy_(randomness.derive(self.keys, 0))
+        if self.model.mover is not None:  # It reads no noise, which would be a tenth of its step.
+            return self.latents[:, :, -1:].float()
         return randomness.normal(self.keys, *self.world.latent_shape)[:, :, None]
 
     def _denoise(self, latent: Tensor, recent: Tensor) -> Prediction:
         """Euler steps from pure noise. Every pass writes the same cache slot, so the last one is remembered."""
         outcomes = None
         for sigma, next_sigma in pairwise((*self.world.config.sigmas, 0.0)):
-            output, logits = self._predict(latent, recent, sigma)
+            output, logits, _ = self._predict(latent, recent, sigma)
             # Only the pass at pure noise has seen nothing but the past and the action, as the head did in training.
             outcomes = logits if outcomes is None else outcomes
             if self.model.config.prediction == "clean":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-PresetName = Literal["tiny", "bundled", "medium", "large", "release"]
+PresetName = Literal["tiny", "moving", "bundled", "medium", "large", "release"]
 
 CAUSAL = {"causal_window": 8, "past_latents": 2}
 STREAMING = CAUSAL | {"prediction": "clean", "action_injection": "both", "freq_dim": 64}
@@ -43,6 +43,14 @@ PRESETS: dict[PresetName, Preset] = {
         learning_rate=1e-2,
     ),
     "bundled": Preset(STREAMING | _size(256, 768, 4, 4)),
+    "moving": Preset(
+        STREAMING | _size(64, 128, 2, 1) | {"causal_window": 3, "mover_width": 32},
+        steps=10_000,
+        batch_size=16,
+        clip_length=3,
+        learning_rate=5e-3,
+        one_pass_share=1.0,
+    ),
     "medium": Preset(
         STREAMING | _size(512, 2048, 8, 10),
         {"latent_channels": 16, "fine_width": 128, "coarse_width": 192},

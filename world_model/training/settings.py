@@ -93,7 +93,7 @@ class TrainSettings:
     def recipe(self, on_cpu: bool) -> Preset:
         """The preset, with what these settings change in it."""
         preset = PRESETS[self.preset or "bundled"]
-        if on_cpu:
+        if on_cpu and self.preset != "moving":
             preset = replace(preset, batch_size=min(preset.batch_size, 8))
         if self.init is not None:
             # Adapters and new action modules start at zero, and would barely move at a large backbone's rate.

@@ -15,8 +15,7 @@ from typing import Any
 import torch
 
 from world_model.loading import load_codec
-from world_model.model.codec import FrameCodec
-from world_model.model.transformer import PATCH
+from world_model.model.codec import FrameCodec, PixelCodec
 from world_model.runtime.cli import CHECKS
 from world_model.runtime.devices import resolve_device
 from world_model.runtime.display import say
@@ -48,10 +47,12 @@ def train(settings: TrainSettings) -> Path:
         base, settings = open_base(settings, ranks.device)
         lender = settings.init or settings.codec
         codec = None if lender is None else borrow_codec(lender, ranks.device)
-        if settings.codec_steps and not isinstance(codec, FrameCodec | None):
-            raise InputError("--codec-steps trains a small world's codec, and Wan's VAE is used as it is")
+        if base is None and settings.preset == "moving":
+            codec = PixelCodec()
+        if settings.codec_steps and not (codec or FrameCodec).learns:
+            raise InputError("--codec-steps trains a small world's codec, and this one is used as it is")
         stride = (codec or FrameCodec).frames_per_latent
-        footage.require_multiples_of(PATCH * (codec or FrameCodec).cell)
+        footage.require_multiples_of((codec or FrameCodec).token)
         footage.require_a_latent_step(stride)
         meaning = meaning_of(footage, stride, base)
         tasks = set(map(task_of, footage.infos))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from filelock import FileLock
-from torch import Tensor, nn
+from torch import Tensor
 
 from world_model.data import Store
 from world_model.data.recording import stamps_of
@@ -113,7 +113,6 @@ class LatentCache:
         paths = [self.store.file(index) for index in range(len(self.store))]
         files = [(path.parts[-2:], stamps_of(path)) for path in paths]
         digest = hashlib.sha256(repr((files, self.store.clips, self.segments, self.dtype)).encode())
-        assert isinstance(self.codec, nn.Module)
         for weight in self.codec.state_dict().values():
             digest.update(weight.flatten()[:1024].float().cpu().numpy().tobytes())
         return digest.hexdigest()[:16]

@@ -17,6 +17,7 @@ from world_model.runtime.devices import compute_dtype
 from world_model.runtime.graphs import fused
 from world_model.training.batches.clips import ClipBatch
 from world_model.training.stages.energy import energy_losses
+from world_model.training.stages.moving import moving_losses
 
 PURE_NOISE_SHARE = 0.5  # Rare events are decided near pure noise, and only there are outcomes learned.
 PAST_NOISE = 0.2  # The most that is added to preceding latents, so that the model mends errors and does not copy them.
@@ -70,7 +71,7 @@ class WorldObjective(nn.Module):
 
     def forward(self, batch: ClipBatch, phase: float) -> dict[str, Tensor]:
         one_pass = phase >= self.settings.one_pass_from
-        draws = 2 if one_pass else 1
+        draws = 2 if one_pass and self.model.mover is None else 1
         clips = ClipBatch(*(part[:, None].expand(-1, draws, *part.shape[1:]).flatten(0, 1) for part in batch))
         keys = randomness.derive(clips.keys, -2 - torch.arange(len(clips.keys), device=clips.keys.device) % draws)
         kept = _uniform(clips.keys, Stream.DROPOUT, 1, 1) >= self.settings.action_dropout
@@ -79,7 +80,17 @@ class WorldObjective(nn.Module):
         inputs = Inputs(clips, clips.latents.transpose(1, 2).float(), known, text, keys)
         if self.model.config.causal_window is None:
             return self._clip_flow(inputs)
+        if self.model.mover is not None:
+            return self._moving(inputs)
         return self._energy(inputs) if one_pass else self._frame_flow(inputs)
+
+    def _moving(self, inputs: Inputs) -> dict[str, Tensor]:
+        latents, has_target = inputs.clips.latents.float(), inputs.clips.has_target
+        past, truth = torch.cat([latents[:, :-2], latents[:, 1:-1]], 2).transpose(1, 2), latents[:, 2:]
+        _, logits, drawing = self._predict(inputs, truth.transpose(1, 2), torch.ones_like(has_target).float(), past)
+        assert drawing is not None and self.model.mover is not None
+        losses = moving_losses(self.model.mover, drawing, latents[:, 1:], has_target)
+        return losses | self._outcomes(inputs, logits, torch.ones_like(has_target))
 
     def _clip_flow(self, inputs: Inputs) -> dict[str, Tensor]:
         """The release's recipe: one noise level for the clip, whose first frame stays clean."""
@@ -107,7 +118,7 @@ class WorldObjective(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The squared error of each latent value, and the outcome logits."""
         noise, sigma = self._normal(inputs.keys, Stream.NOISE, clean), sigmas[:, None, :, None, None]
-        output, logits = self._predict(inputs, clean.lerp(noise, sigma), sigmas, past)
+        output, logits, _ = self._predict(inputs, clean.lerp(noise, sigma), sigmas, past)
         if self.model.config.prediction == "clean":
             error = (output.float() - clean) / sigma.clamp(min=0.4)
         else:
@@ -124,7 +135,7 @@ class WorldObjective(nn.Module):
         past = self._real_past(inputs)
         if self.settings.rollout_share:
             past = self._roll_out(inputs, noise, past, dreamed)
-        output, logits = self._predict(inputs, noise, torch.ones_like(dreamed, dtype=torch.float32), past)
+        output, logits, _ = self._predict(inputs, noise, torch.ones_like(dreamed, dtype=torch.float32), past)
         samples = self._sample(output, noise).unflatten(0, (-1, 2))
         losses = self._energy_losses(samples, truth[::2], clips.has_target[::2], self.settings.object_channels)
         # The real outcome says nothing of a frame that the model made up.

@@ -8,7 +8,7 @@ import torch
 
 from world_model.loading import load_codec
 from world_model.model.codec import Codec
-from world_model.model.transformer import PATCH, ScopeTransformer
+from world_model.model.transformer import ScopeTransformer
 from world_model.release import is_release
 from world_model.release.text import ENCODER_FILES
 from world_model.release.vae import VAE_FILE, read_release_vae
@@ -58,7 +58,7 @@ def borrow_codec(source: str, device: torch.device) -> Codec:
 
 
 def initial_model(
-    settings: TrainSettings, footage: Corpus, codec: Any, base: World | None, text_dim: int | None, bands: int
+    settings: TrainSettings, footage: Corpus, codec: Codec, base: World | None, text_dim: int | None, bands: int
 ) -> ScopeTransformer:
     """The transformer on the CPU, in which only what is to learn requires gradients."""
     options = dict(settings.recipe(on_cpu=True).transformer if base is None else base.transformer.config)
@@ -76,7 +76,7 @@ def initial_model(
             return _adapted_model(settings, footage, base, text_dim, changes)
         changes |= {"latent_channels": codec.config.latent_channels, "frames_per_latent": codec.frames_per_latent}
         if causal:
-            changes["grid"] = tuple(side // (PATCH * codec.cell) for side in footage.frame_size)
+            changes["grid"] = tuple(side // codec.token for side in footage.frame_size)
         if settings.action_injection is not None:
             changes["action_injection"] = settings.action_injection
         return ScopeTransformer(**options | changes | {"text_dim": text_dim})

@@ -80,7 +80,7 @@ def keep_other_tasks(
 def recode_starts(base: World, codec: Codec) -> None:
     """Brings the starts of a world whose codec was adapted into the new codec's latents."""
     if base.starts is not None:
-        assert isinstance(codec, torch.nn.Module)
-        device = next(codec.parameters()).device
-        parts = [codec.encode(base.codec.decode(part).to(device)).cpu() for part in base.starts.latents.split(256)]
+        parts = [
+            codec.encode(base.codec.decode(part).to(codec.device)).cpu() for part in base.starts.latents.split(256)
+        ]
         base.starts = replace(base.starts, latents=torch.cat(parts))

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from world_model.data import is_held_out
-from world_model.model.codec import Codec, FrameCodec
+from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, mixed_precision
 from world_model.runtime.errors import InputError
@@ -17,7 +17,7 @@ from world_model.runtime.memory import free_bytes
 from world_model.runtime.optimizers import make_optimizers
 from world_model.stepping.sampling import NEGATIVE_PROMPT
 from world_model.training.batches.captions import CaptionCache
-from world_model.training.batches.clips import ClipBatch, ClipSampler
+from world_model.training.batches.clips import ClipBatch, ClipSampler, mirrored
 from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.loop import Stage
@@ -50,7 +50,6 @@ class WorldTraining:
         if recipe.batch_size % (ranks.size * settings.accumulate):
             passes = f"{ranks.size} rank(s) of {settings.accumulate} pass(es)"
             raise InputError(f"A batch of {recipe.batch_size} clips does not divide among {passes}")
-        assert isinstance(codec, nn.Module)
         self.codec: Any = codec.to(ranks.device)
         self.cache_folder = settings.cache or settings.out / "work"
         captions, self.prompts = self._embed_captions()
@@ -71,9 +70,8 @@ class WorldTraining:
         self.held_out_losses: dict[str, float] = {}
 
         shares = settings.rollout_share, settings.action_dropout
-        object_channels = codec.object_channels if isinstance(codec, FrameCodec) else 0
         self.objective = WorldObjective(
-            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.bands, object_channels)
+            self.model, ObjectiveSettings(self.one_pass_from, *shares, self.config.bands, codec.object_channels)
         )
         self.distributed = distribute(self.objective, self.model.blocks, ranks, settings.parallel)
         self.objective.compile_parts()
@@ -167,6 +165,10 @@ class WorldTraining:
 
     def _batch(self, sampler: ClipSampler, step: int) -> ClipBatch:
         batch = sampler.batch(self.settings.seed, step, self.recipe.batch_size, self.ranks.rank, self.ranks.size)
+        import os
+
+        if self.model.mover is not None and sampler is self.sampler and os.environ.get("MIRROR", "1") == "1":
+            batch = mirrored(batch)
         # Pinned, the upload does not wait for the GPU, so the next batch is cut while this one trains.
         return ClipBatch(*(part.pin_memory() for part in batch)) if self.ranks.device.type == "cuda" else batch
 
