@@ -16,7 +16,7 @@ from world_model.runtime.cores import usable_cores
 from world_model.runtime.files import atomic, read_json, write_json
 from world_model.runtime.folders import resumable
 from world_model.runtime.hub import CLONE_FILE
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,12 @@ def _record_quietly(settings: RecordSettings) -> None:
 def _train(stores: tuple[Path, ...], out: Path, **options: Any) -> Path:
     from world_model.training.train import train
 
-    return out / "world" if (out / "world").exists() else train(TrainSettings(stores, out, **options))
+    return out / "world" if (out / "world").exists() else train(WorldSettings(stores, out, **options))
 
 
 def _finish(settings: BuildSettings, world: Path, store: Path) -> None:
     """Copies the last world, with its measured quality and this command on its card."""
-    from world_model.evaluation.evaluate import evaluate
+    from world_model.evaluation.run import evaluate
     from world_model.evaluation.settings import EvaluateSettings
 
     report = settings.out / "report"

@@ -1,17 +1,17 @@
 """Scores a trained policy in the dream and in the real game, or shows it in a window."""
 
-from agents.settings import EvaluateSettings
+from agents.settings import ScoreSettings
 from world_model.runtime.cli import run
 
 
-def _evaluate(settings: EvaluateSettings) -> None:
-    from agents.scoring.evaluation import evaluate  # imported late, so that --help does not wait for torch
+def _evaluate(settings: ScoreSettings) -> None:
+    from agents.scoring.run import evaluate  # imported late, so that --help does not wait for torch
 
     evaluate(settings)
 
 
 def main() -> None:
-    run(_evaluate, EvaluateSettings)
+    run(_evaluate, ScoreSettings)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from world_model.runtime.display import say
 from world_model.runtime.errors import InputError, require_positive
 from world_model.runtime.folders import SETTINGS_FILE, resumable
 from world_model.runtime.hub import locate
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 
 AGENT_SHARE = 0.4  # of the clips that fine-tuning sees
 
@@ -104,7 +104,7 @@ def _fine_tune(settings: ImproveSettings, world: str, stores: tuple[Path, ...], 
 
     options: dict[str, Any] = {name: getattr(settings, name) for name in ("minutes", "batch_size", "device")}
     options |= {"cache": settings.cache or settings.out / "cache", "seed": settings.seed + number}
-    train(TrainSettings(stores, out, _weights(settings.data, number), init=world, steps=10**6, previews=1, **options))
+    train(WorldSettings(stores, out, _weights(settings.data, number), init=world, steps=10**6, previews=1, **options))
 
 
 def _weights(earlier: tuple[Path, ...], rounds: int) -> tuple[float, ...]:

@@ -172,7 +172,7 @@ class TrainSettings(DreamSettings, Explicit):
 
 
 @dataclass(frozen=True)
-class EvaluateSettings:
+class ScoreSettings:
     """Scores a trained policy in the dream and in the real game, beside its clone and random and blind play."""
 
     MAY_BE_CODE: ClassVar = ("reward", "game")

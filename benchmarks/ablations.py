@@ -1,8 +1,6 @@
 """Short trainings that each change one thing in the bundled recipe: python -m benchmarks.ablations --help"""
 
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 from scope_env import TASKS
 from world_model.runtime.cli import run
 from world_model.runtime.files import read_json, write_json
+from world_model.runtime.pool import map_unordered
 from world_model.training.presets import PresetName
 
 # These train from nothing, by flow matching.
@@ -39,9 +38,9 @@ class AblationSettings:
 
 
 def measure(settings: AblationSettings, name: str) -> dict[str, Any]:
-    from world_model.evaluation.evaluate import evaluate
+    from world_model.evaluation.run import evaluate
     from world_model.evaluation.settings import EvaluateSettings
-    from world_model.training.settings import TrainSettings
+    from world_model.training.settings import WorldSettings
     from world_model.training.train import train
 
     folder, report = settings.out / name, settings.out / f"{name}-report"
@@ -54,7 +53,7 @@ def measure(settings: AblationSettings, name: str) -> dict[str, Any]:
         options |= {"init": str(settings.out / "both"), "steps": settings.energy_steps, "one_pass_share": 1.0}
         options |= {"rollout_share": ROLLOUT_SHARES[name]}
     if not (folder / "world").exists():
-        train(TrainSettings((settings.data,), folder, **options))
+        train(WorldSettings((settings.data,), folder, **options))
     if not report.exists():
         parts: dict[str, Any] = {"dreams": settings.dreams, "horizon": 16, "dino": None}
         parts |= {"endurance": 0, "persistence": 0, "control_dreams": 0, "moments": 4 * settings.dreams}
@@ -68,12 +67,15 @@ def measure(settings: AblationSettings, name: str) -> dict[str, Any]:
     }
 
 
+def _named(settings: AblationSettings, name: str) -> tuple[str, dict[str, Any]]:
+    return name, measure(settings, name)
+
+
 def compare(settings: AblationSettings) -> None:
     results: dict[str, Any] = {}
     # Side by side, so that one variant compiles while another trains.
-    with ProcessPoolExecutor(len(INJECTIONS), multiprocessing.get_context("spawn")) as pool:
-        for names in (INJECTIONS, tuple(ROLLOUT_SHARES)):
-            results |= zip(names, pool.map(partial(measure, settings), names), strict=True)
+    for names in (INJECTIONS, tuple(ROLLOUT_SHARES)):
+        results |= dict(map_unordered(partial(_named, settings), names, len(names)))
     write_json(settings.out / "ablations.json", results)
     print(json.dumps(results, indent=2))
 

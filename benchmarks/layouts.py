@@ -13,14 +13,14 @@ from typing import Any, Literal
 from rich.console import Console
 from rich.table import Table
 
-from agents.settings import TrainSettings as AgentSettings
+from agents.settings import WorldSettings as AgentSettings
 from world_model.data import Store, is_held_out
 from world_model.data.prepare import PrepareSettings, prepare
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.runtime.cli import run
 from world_model.runtime.files import atomic, read_json, write_json
 from world_model.training.presets import PresetName
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 
 Layout = Literal["crossfps", "pwm-bench", "own"]
 
@@ -53,7 +53,7 @@ def run_layout(layout: Layout, settings: LayoutSettings) -> dict[str, Any]:
 
     from agents.training.run import train as train_agent
     from benchmarks.footage import WRITERS, Camera
-    from world_model.evaluation.evaluate import evaluate
+    from world_model.evaluation.run import evaluate
     from world_model.training.train import train
 
     footage, store, world, report, agent, goal = (
@@ -66,7 +66,7 @@ def run_layout(layout: Layout, settings: LayoutSettings) -> dict[str, Any]:
     clips = prepare(PrepareSettings(str(footage), store, workers=1)).store
     if not (world / "world").exists():
         recipe: dict[str, Any] = {"steps": settings.world_steps, "codec_steps": settings.codec_steps, "previews": 1}
-        train(TrainSettings((store,), world, preset=settings.preset, init=settings.init, **recipe, **shared))
+        train(WorldSettings((store,), world, preset=settings.preset, init=settings.init, **recipe, **shared))
     if not report.exists():
         sizes: dict[str, Any] = {"dreams": settings.starts, "control_dreams": settings.starts, "horizon": 8}
         evaluate(EvaluateSettings(str(store), str(world), report, dino=None, endurance=0, **sizes, **shared))

@@ -49,7 +49,9 @@ def measure(settings: Settings) -> list[dict[str, Any]]:
 
 def _peaks(world: World, batch: int, frames: int) -> dict[str, Any]:
     pictures = torch.randint(256, (batch, *world.config.frame_size, 3), dtype=torch.uint8)
-    estimate = batch * bytes_per_row(world, 1 + frames // world.codec.frames_per_latent)
+    estimate = batch * bytes_per_row(
+        world.transformer, world.codec, world.config.frame_size, 1 + frames // world.codec.frames_per_latent
+    )
     result: dict[str, Any] = {"estimated_denoising_gib": (torch.cuda.memory_allocated() + estimate) / GIB}
 
     def note_denoising(_: float) -> None:

@@ -11,7 +11,7 @@ from scope_env import TASKS
 from world_model.data import Clip, StoreWriter
 from world_model.data.reading import Reading
 from world_model.pad import FIRE, RX
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.train import train
 
 
@@ -46,4 +46,4 @@ def footage(tmp_path_factory):
 def tiny_world(footage, tmp_path_factory):
     """The folder of a world that has barely begun to learn `footage`."""
     brief = {"steps": 8, "codec_steps": 8, "batch_size": 2, "previews": 0, "default_task": TASKS[0], "device": "cpu"}
-    return train(TrainSettings((footage,), tmp_path_factory.mktemp("tiny"), preset="tiny", **brief))
+    return train(WorldSettings((footage,), tmp_path_factory.mktemp("tiny"), preset="tiny", **brief))

@@ -8,13 +8,13 @@ from world_model.data.prepare import PrepareSettings
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.generate import GenerateSettings
 from world_model.runtime.cli import keep_freed_memory, one_line_errors, parse
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 
 # Named and not imported, so that --help does not wait for PyTorch.
 COMMANDS: dict[str, tuple[type, str]] = {
     "prepare": (PrepareSettings, "world_model.data.prepare:prepare"),
-    "train": (TrainSettings, "world_model.training.train:train_and_report"),
-    "evaluate": (EvaluateSettings, "world_model.evaluation.evaluate:evaluate"),
+    "train": (WorldSettings, "world_model.training.train:train_and_report"),
+    "evaluate": (EvaluateSettings, "world_model.evaluation.run:evaluate"),
     "generate": (GenerateSettings, "world_model.generate:generate"),
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from world_model.config import WorldConfig
 from world_model.data.reading import RECORDERS_PLAYERS, Reading
 from world_model.media.framing import Framing
 from world_model.model.codec import Codec, FrameCodec, PixelCodec
@@ -18,7 +19,7 @@ from world_model.runtime.folders import restored
 from world_model.runtime.hub import locate
 from world_model.runtime.tensor_files import read_tensors
 from world_model.stepping.starts import StartBank
-from world_model.world import FORMAT_VERSION, World, WorldConfig
+from world_model.world import FORMAT_VERSION, World
 
 
 def load_world(

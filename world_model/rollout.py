@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from world_model.model.transformer import PATCH
 from world_model.runtime.errors import InputError
 from world_model.stepping.clip import ClipStepper
 from world_model.stepping.interface import Stepper
@@ -23,7 +22,7 @@ def reconfigured(
     text_guidance: float | None = None,
 ) -> World:
     """`world` with other sampling settings; None keeps its own. The sides of `size` round up to whole tokens."""
-    config, model, token = world.config, world.transformer.config, PATCH * world.codec.cell
+    config, model, token = world.config, world.transformer.config, world.codec.token
     height, width = (token * math.ceil(side / token) for side in size)
     if model.grid is not None and (height, width) != config.frame_size:
         raise InputError("This world learned its positions at {}x{}, and has no other size".format(*config.frame_size))
@@ -63,7 +62,7 @@ def roll_out(
         # Clips of equal length: a stub at the end would be unlike anything the model was trained on.
         latents = math.ceil(len(actions) / stride)
         clips = math.ceil(latents / ((world.config.clip_frames - 1) // stride))
-        stepper = ClipStepper(world, batch, guidance, prompt, math.ceil(latents / clips))
+        stepper = world.clip_stepper(batch, guidance, prompt, math.ceil(latents / clips))
     else:
         stepper = world.stepper(batch, guidance, prompt)
     keys = torch.full((batch,), seed, device=device)

@@ -10,58 +10,23 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from world_model.data.reading import Reading
-from world_model.media.framing import Framing
-from world_model.model.codec import Codec
+from world_model.config import WorldConfig
+from world_model.model.codec import Codec, latent_shape
+from world_model.model.prompts import embed_prompts
 from world_model.model.transformer import ScopeTransformer
 from world_model.pad import CONTROLS
-from world_model.rewards import Band, Payments
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic, write_json
 from world_model.runtime.folders import as_path, portable
 from world_model.runtime.hub import CLONE_FILE
 from world_model.stepping.causal import CausalStepper
-from world_model.stepping.clip import LATENTS_PER_STEP, ClipStepper
+from world_model.stepping.clip import LATENTS_PER_STEP, ClipStepper, require_clip_room
 from world_model.stepping.interface import Start, Stepper
+from world_model.stepping.sampling import NEGATIVE_PROMPT, ClipDenoiser
 from world_model.stepping.starts import StartBank
 
 # Version 2 added the reading, the payments and the reward's bands, and made the text encoder's path relative.
 FORMAT_VERSION = 2
-
-
-@dataclass(frozen=True)
-class WorldConfig:
-    fps: float
-    frame_size: tuple[int, int]  # height, width
-    sigmas: tuple[float, ...]  # the noise level of each denoising pass, from 1 downwards
-    tasks: tuple[str, ...] = ()  # the scenes that have starts; the first is the default
-    controls: tuple[str, ...] = CONTROLS  # those that the footage labelled
-    reward_range: tuple[float, float] | None = None  # of one step; None if the footage had no rewards
-    has_endings: bool = False
-    text_encoder: str | None = None  # the folder or Hub id that embeds new prompts
-    clip_frames: int = 81  # the length of clip that a bidirectional world was trained on
-    text_guidance: float = 1.0  # against the release's negative prompt
-    reward_bands: tuple[Band, ...] = ()  # what each logit of the reward head spans; by default one, the whole range
-    payments: Payments | None = None  # None if the footage's rewards were not a few discrete amounts
-    reading: Reading | None = None  # None if a program of the user's wrote the footage
-
-    @property
-    def bands(self) -> tuple[Band, ...]:
-        return self.reward_bands or ((self.reward_range,) if self.reward_range else ())
-
-    @property
-    def is_of_bundled_game(self) -> bool:
-        return self.reading is not None and self.reading.bundled_game
-
-    @property
-    def framing(self) -> Framing:
-        """How a picture of the world's own game becomes a frame."""
-        return Framing() if self.reading is None else self.reading.framing
-
-    @property
-    def picture_framing(self) -> Framing | None:
-        """The same for a start or a goal. Only a world of a user's game takes it for a screenshot of that game."""
-        return None if self.reading is None or self.reading.bundled_game else self.reading.framing
 
 
 @dataclass
@@ -91,8 +56,7 @@ class World:
     @cached_property
     def latent_shape(self) -> tuple[int, int, int]:
         """(channels, h, w) of one latent frame."""
-        height, width = self.config.frame_size
-        return self.transformer.config.latent_channels, height // self.codec.cell, width // self.codec.cell
+        return latent_shape(self.codec, self.config.frame_size)
 
     def stepper(
         self, batch_size: int, guidance: float = 1.0, prompt: str | None = None, decodes: bool = True
@@ -104,8 +68,24 @@ class World:
         if not decodes and (self.transformer.config.causal_window is None or self.codec.frames_per_latent > 1):
             raise InputError("Only a streaming world with a latent for each frame can skip its decoder")
         if self.transformer.config.causal_window is None:
-            return ClipStepper(self, batch_size, guidance, prompt)
-        return CausalStepper(self, batch_size, guidance, self.text(prompt), decodes)
+            return self.clip_stepper(batch_size, guidance, prompt, self.frames_per_step // self.codec.frames_per_latent)
+        return CausalStepper(
+            self.transformer, self.codec, self.config, batch_size, guidance, self.text(prompt), decodes
+        )
+
+    def clip_stepper(self, batch_size: int, guidance: float, prompt: str | None, new_latents: int) -> ClipStepper:
+        config = self.config
+        require_clip_room(self.transformer, self.codec, config.frame_size, batch_size, 1 + new_latents)
+        negative = None
+        if config.text_guidance != 1:
+            self._embed(prompt, NEGATIVE_PROMPT)
+            negative = self.text(NEGATIVE_PROMPT)
+        text = self.text(prompt)
+        self.transformer.compile_blocks()
+        denoiser = ClipDenoiser(
+            self.transformer, config.sigmas, text, negative, config.text_guidance, guidance, config.controls
+        )
+        return ClipStepper(denoiser, self.codec, config.frame_size, batch_size, new_latents)
 
     def text(self, prompt: str | None = None) -> Tensor | None:
         """The embedded prompt, (1, words, text_dim), or None in a world without text."""
@@ -113,12 +93,16 @@ class World:
             if prompt:
                 raise InputError("This world was trained without captions, so it takes no prompt")
             return None
-        prompt = next(iter(self.prompts), "") if prompt is None else prompt
-        if prompt not in self.prompts:
-            from world_model.release.text import embed_prompts
+        self._embed(prompt)
+        return self.prompts[next(iter(self.prompts)) if prompt is None else prompt][None].to(self.device)
 
-            self.prompts[prompt] = embed_prompts(self.config.text_encoder, [prompt], self.device)[0]
-        return self.prompts[prompt][None].to(self.device)
+    def _embed(self, *prompts: str | None) -> None:
+        """All in one go, since the text encoder is slow to load. The default stays first."""
+        wanted = dict.fromkeys([next(iter(self.prompts), ""), *(prompt for prompt in prompts if prompt is not None)])
+        if missing := [prompt for prompt in wanted if prompt not in self.prompts]:
+            self.prompts.update(
+                zip(missing, embed_prompts(self.config.text_encoder, missing, self.device), strict=True)
+            )
 
     @torch.no_grad()
     def start_from(self, frames: Tensor, actions: Tensor | None = None) -> Start:
@@ -135,12 +119,6 @@ class World:
         if actions is not None:
             lead_up = torch.cat([lead_up, actions.to(lead_up)], 1)[:, actions.shape[1] :]
         return Start(frames[:, -1], self.codec.encode(frames[:, recent]), lead_up)
-
-    def decode_last(self, latents: Tensor) -> Tensor:
-        """The frames of the last of `latents`: (batch, channels, context, h, w) -> uint8 (batch, time, H, W, 3)."""
-        stride = self.codec.frames_per_latent
-        # A codec that compresses time reads a lone latent as a single frame, so it needs the predecessors too.
-        return self.codec.decode(latents[:, :, -1:] if stride == 1 else latents)[:, -stride:]
 
     def save(self, folder: Path) -> None:
         """Writes the world as a new folder, with its weights in their present precision."""

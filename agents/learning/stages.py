@@ -43,7 +43,7 @@ from world_model.runtime.files import atomic, read_json, write_json
 from world_model.runtime.folders import SETTINGS_FILE, as_path, portable, read_settings, resumable
 from world_model.runtime.hub import CLONE_FILE
 from world_model.training.presets import PRESETS, PresetName
-from world_model.training.settings import TrainSettings as WorldSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.train import train as train_world
 
 STAGES = ("prepare", "clone", "world", "verdict", "agent", "report")

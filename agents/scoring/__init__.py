@@ -1,5 +1,5 @@
 """Whole episodes in the dream and in a game, and the report on them."""
 
-from agents.scoring.evaluation import score
+from agents.scoring.run import score
 
 __all__ = ["score"]

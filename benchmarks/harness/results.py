@@ -1,6 +1,5 @@
 """The rows of a run: kept in a JSON file as they arrive, and shown as tables."""
 
-import os
 import platform
 import re
 import time
@@ -16,6 +15,7 @@ from rich.table import Table
 
 from benchmarks.harness.job import Row
 from benchmarks.harness.settings import Settings
+from world_model.runtime.cores import usable_cores
 from world_model.runtime.devices import compute_dtype
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import write_json
@@ -26,7 +26,7 @@ FOLDER = Path(__file__).parents[1] / "results"
 
 class Results:
     def __init__(self, settings: Settings, device: torch.device) -> None:
-        self.hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{os.cpu_count()} CPU cores"
+        self.hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{usable_cores()} CPU cores"
         name = re.sub(r"\W+", "-", f"{self.hardware} {datetime.now():%Y-%m-%d %H%M%S}").lower()
         self.path = settings.out or FOLDER / f"{name}.json"
         if self.path.suffix != ".json":
@@ -37,7 +37,7 @@ class Results:
         self.about: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "hardware": self.hardware,
-            "cores": os.cpu_count(),
+            "cores": usable_cores(),
             "dtype": compute_dtype(device),
             "python": platform.python_version(),
             "torch": torch.__version__,

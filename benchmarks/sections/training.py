@@ -18,7 +18,7 @@ from world_model.training.batches.corpus import Corpus
 from world_model.training.loop import Stage, Updater
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.stages.export import meaning_of
 from world_model.training.stages.origin import borrow_codec
 from world_model.training.stages.transformer import WorldTraining
@@ -38,7 +38,7 @@ def training_run(bench: Bench, frames: int) -> Iterator[tuple[Corpus, Stage]]:
         store = Path(place, "store")
         record(RecordSettings(store, 200 if tiny else frames, TASKS[:1], workers=1))
         size = {"preset": "tiny", "batch_size": 2} if tiny else {"preset": "bundled"}
-        settings = TrainSettings((store,), Path(place, "run"), **size)  # type: ignore[arg-type]
+        settings = WorldSettings((store,), Path(place, "run"), **size)  # type: ignore[arg-type]
         footage, codec = Corpus([store], ()), borrow_codec(bench.settings.world or "bundled", bench.device)
         training = WorldTraining(
             settings, footage, codec, None, meaning_of(footage, 1, None), Ranks(device=bench.device), TrainingLog(None)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from scope_env.real.engine import Engine, naming_crashes, vizdoom
-from scope_env.real.game import STARTING
+from scope_env.real.match import STARTING
 
 TICS_A_SECOND, TICS_A_STEP = 35, 4
 SCREEN = (240, 320)

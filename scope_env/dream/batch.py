@@ -21,6 +21,7 @@ from scope_env.dream.transfer import PadReader, to_numpy
 from scope_env.play.window import Window
 from scope_env.rewards import make_reward
 from world_model.loading import load_world
+from world_model.model.codec import decode_last
 from world_model.runtime.errors import InputError
 from world_model.stepping.interface import where_rows
 from world_model.world import World
@@ -28,9 +29,7 @@ from world_model.world import World
 RENDER_MODES = ["rgb_array", "human"]
 Observation = Literal["frames", "latents"]
 
-# OpenMP's threads do not survive a fork, so the workers of an AsyncVectorEnv would wait for them for ever.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+IMPORTED_BY = os.getpid()
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,9 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
         uncertainty: bool = False,
     ) -> None:
         self._window: Window | None = None
+        # OpenMP's threads do not survive a fork, so the workers of an AsyncVectorEnv would wait for them for ever.
+        if os.getpid() != IMPORTED_BY:
+            torch.set_num_threads(1)
         if num_envs < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError(f"num_envs and max_episode_steps must be positive, got {num_envs} and {max_episode_steps}")
         choices = {"render_mode": (render_mode, (None, *RENDER_MODES)), "starts": (starts, get_args(Starts))}
@@ -234,7 +236,7 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
     @torch.no_grad()
     def _frames(self, rows: slice) -> np.ndarray:
         seen = self._episodes.observations[rows]
-        return (seen if self._decodes else self.world.decode_last(seen[:, :, None])[:, -1]).cpu().numpy().copy()
+        return (seen if self._decodes else decode_last(self.world.codec, seen[:, :, None])[:, -1]).cpu().numpy().copy()
 
     def _show(self) -> None:
         if self.render_mode == "human":

@@ -12,6 +12,7 @@ from torch import Tensor
 from world_model.data import Clip, Store, is_held_out
 from world_model.media.framing import Fit
 from world_model.media.images import load_image
+from world_model.model.codec import decode_last
 from world_model.runtime import randomness
 from world_model.runtime.errors import InputError
 from world_model.stepping.interface import Start
@@ -61,7 +62,7 @@ def pool_of_tasks(world: World, task: str | Sequence[str] | None, starts: Starts
     latents, actions = bank.latents[chosen].to(world.device), bank.actions[chosen].to(world.device)
     height, width = world.config.frame_size
     batches = latents.split(max(1, DECODE_BATCH_PIXELS // (height * width)))
-    frames = torch.cat([world.decode_last(batch)[:, -1] for batch in batches])
+    frames = torch.cat([decode_last(world.codec, batch)[:, -1] for batch in batches])
     return _pool_of(Start(frames, latents, actions), [len(group) for group in groups], rows)
 
 

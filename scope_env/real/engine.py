@@ -61,7 +61,7 @@ class Engine:
             with zipfile.ZipFile(folder / "scope.pk3", "w") as archive:
                 for file in changes:
                     archive.write(file, file.name)
-            # Game arguments are split at spaces, which the launcher's working directory lets us avoid.
+            # Match arguments are split at spaces, which the launcher's working directory lets us avoid.
             game.add_game_args(f"-file {folder / 'scope.pk3' if watchdog is None else 'scope.pk3'}")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from scope_env import TASKS, resets, spaces
 from scope_env.play.window import Window
-from scope_env.real.game import FPS, FRAME_SIZE, Game, draw_seed
+from scope_env.real.match import FPS, FRAME_SIZE, Match, draw_seed
 from world_model.runtime.errors import InputError
 
 
@@ -35,7 +35,7 @@ class RealEnv(gymnasium.Env[np.ndarray, Any]):
         self.task, self.action_mode, self.render_mode = task, action_mode, render_mode
         self.action_space = spaces.action_space(action_mode)
         self.observation_space = spaces.observation_space(frame_size)
-        self._game = Game(task, frame_size, labels)
+        self._game = Match(task, frame_size, labels)
         self._window = Window(f"ScopeFPS: {task}", FPS)
 
     def reset(

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from scope_env import EPISODE_STEPS, TASKS, resets, spaces
 from scope_env.real.engine import resolution_for
-from scope_env.real.game import FPS, FRAME_SIZE, draw_seed
+from scope_env.real.match import FPS, FRAME_SIZE, draw_seed
 from scope_env.real.scenes import check_scene
 from scope_env.real.worker import Order, Workers
 from world_model.runtime.cores import usable_cores

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from scope_env.real.game import Game
+from scope_env.real.match import Match
 from world_model.runtime.errors import InputError
 
 Order = list[float] | int  # a pad to play, or the seed of a new episode
@@ -97,7 +97,7 @@ class _Worker:
         self._process.wait()
 
 
-def _obey(game: Game, order: Order) -> Outcome:
+def _obey(game: Match, order: Order) -> Outcome:
     scored = False
     if isinstance(order, list):
         scored = game.advance(order)
@@ -115,7 +115,7 @@ def _serve() -> None:
     with suppress(EOFError, BrokenPipeError), outcomes, ExitStack() as stack:
         scenes, frame_size, labels = pickle.load(orders)
         try:
-            games = [stack.enter_context(closing(Game(scene, frame_size, labels))) for scene in scenes]
+            games = [stack.enter_context(closing(Match(scene, frame_size, labels))) for scene in scenes]
             while batch := pickle.load(orders):
                 pickle.dump([_obey(games[index], order) for index, order in batch], outcomes)
                 outcomes.flush()

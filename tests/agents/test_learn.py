@@ -16,8 +16,8 @@ from agents.learning.settings import LearnSettings
 from agents.policy import PolicyPlayer
 from agents.policy.files import load_policy
 from agents.recording import RecordSettings, record
-from agents.scoring.evaluation import evaluate
-from agents.settings import EvaluateSettings, TrainSettings
+from agents.scoring.run import evaluate
+from agents.settings import ScoreSettings, TrainSettings
 from agents.training import train
 from agents.training.cloning import CloneRecipe, clone_footage
 from agents.view import no_actions, stack
@@ -111,9 +111,9 @@ def test_a_finished_run_refuses_another_reading(learned):
 
 def test_a_users_game_scores_records_and_improves(learned, tmp_path, monkeypatch):
     monkeypatch.setattr("agents.scoring.dream.EPISODE_STEPS", 4)
-    scores = evaluate(EvaluateSettings(learned.out, game=GAME, episodes=2, device="cpu", video=tmp_path / "a.mp4"))
+    scores = evaluate(ScoreSettings(learned.out, game=GAME, episodes=2, device="cpu", video=tmp_path / "a.mp4"))
     assert scores["real_return"] > scores["blind_return"] and scores["clone_return"] > 0
-    assert evaluate(EvaluateSettings(learned.out, episodes=1, device="cpu"))["real_return"] is None
+    assert evaluate(ScoreSettings(learned.out, episodes=1, device="cpu"))["real_return"] is None
 
     brief = {"world": str(learned.out), "rounds": 1, "agent_steps": 64, "frames": 60, "minutes": 1e-4, "device": "cpu"}
     with pytest.raises(ValueError, match="not learned from the bundled game"):
@@ -127,7 +127,7 @@ def test_a_users_game_scores_records_and_improves(learned, tmp_path, monkeypatch
 def test_ppo_trains_in_a_users_game_and_a_wrong_game_is_named(tmp_path):
     brief = {"real": True, "steps": 128, "envs": 2, "episodes": 1, "evaluations": 0, "device": "cpu"}
     assert train(TrainSettings(game=GAME, out=tmp_path / "run", **brief))["real_return"] >= 0
-    assert evaluate(EvaluateSettings(tmp_path / "run", game=GAME, episodes=1))["dream_return"] is None
+    assert evaluate(ScoreSettings(tmp_path / "run", game=GAME, episodes=1))["dream_return"] is None
     for game, cause in ((GAME.replace("Lamp", "wrong"), "must show uint8 RGB"), ("Nothing-v0", "Cannot make")):
         with pytest.raises(ValueError, match=cause):
             train(TrainSettings(game=game, out=tmp_path / "other", **brief))

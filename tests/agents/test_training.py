@@ -19,8 +19,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from agents.players import BLIND_PATTERNS
 from agents.policy.files import load_policy, save_policy
 from agents.scoring import score
-from agents.scoring.evaluation import evaluate
-from agents.settings import EvaluateSettings, TrainSettings
+from agents.scoring.run import evaluate
+from agents.settings import ScoreSettings, TrainSettings
 from agents.training.cloning import CloneRecipe
 from agents.training.monitor import Monitor
 from agents.training.run import train
@@ -86,10 +86,10 @@ def test_a_run_reports_its_scores_and_evaluate_finds_the_same(quick, tmp_path, c
     assert all(f"agent/return/{TASKS[0]}" in tags[name]["scalars"] for name in ("dream", "real", "random", "blind"))
     assert {"train/approx_kl", "time/steps_per_second"} <= set(tags["ppo"]["scalars"]) and tags["ppo"]["images"]
 
-    again = evaluate(EvaluateSettings(quick.out, episodes=2, device="cpu", out=tmp_path / "again.json"))
+    again = evaluate(ScoreSettings(quick.out, episodes=2, device="cpu", out=tmp_path / "again.json"))
     assert again["tasks"] == result["tasks"]
     with pytest.raises(FileExistsError):
-        evaluate(EvaluateSettings(quick.out, out=tmp_path / "again.json"))
+        evaluate(ScoreSettings(quick.out, out=tmp_path / "again.json"))
 
     # Scoring only looks: with none at all, training ends on the same weights.
     train(replace(quick, out=tmp_path / "unscored"))
@@ -178,17 +178,17 @@ def test_a_reward_function_runs_only_where_the_user_names_it(quick, unrewarded, 
     result = train(replace(quick, world=unrewarded, reward=reward, episodes=2, video=False))
     assert result["dream_reward_per_step"] == 2 and "[hall]" in capsys.readouterr().out
     with pytest.raises(ValueError, match="name it with --reward"):
-        evaluate(EvaluateSettings(quick.out))
-    assert evaluate(EvaluateSettings(quick.out, reward=reward, episodes=2))["dream_reward_per_step"] == 2
+        evaluate(ScoreSettings(quick.out))
+    assert evaluate(ScoreSettings(quick.out, reward=reward, episodes=2))["dream_reward_per_step"] == 2
 
 
 def test_watching_shows_the_policy_in_the_window(quick, tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     shown = []
     monkeypatch.setattr("scope_env.play.window.Window.show", lambda self, picture: shown.append(picture.sum()))
-    monkeypatch.setattr("agents.scoring.evaluation.EPISODE_STEPS", 5)
+    monkeypatch.setattr("agents.scoring.run.EPISODE_STEPS", 5)
     train(quick)
-    evaluate(EvaluateSettings(quick.out, watch=True, episodes=1, device="cpu"))
+    evaluate(ScoreSettings(quick.out, watch=True, episodes=1, device="cpu"))
     assert len(set(shown)) > 1
 
 
@@ -275,7 +275,7 @@ def test_a_runs_files_run_no_code_and_fetch_nothing(quick, monkeypatch, key, val
     if key == "world":
         save_policy(load_policy(quick.out)[0], quick.out / "policy.safetensors", {"dream": {key: value}})
         with pytest.raises(FileNotFoundError, match=cause):
-            evaluate(EvaluateSettings(quick.out))
+            evaluate(ScoreSettings(quick.out))
 
 
 def test_a_run_moves_with_its_world_and_its_settings_start_another(quick, tmp_path, monkeypatch):
@@ -283,7 +283,7 @@ def test_a_run_moves_with_its_world_and_its_settings_start_another(quick, tmp_pa
     train(replace(quick, world=str(world), out=tmp_path / "here" / "run", seed=3))
     run = (tmp_path / "here").rename(tmp_path / "there") / "run"
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in run.glob("*.*"))
-    assert evaluate(EvaluateSettings(run, episodes=1, device="cpu"))["dream_return"] is not None
+    assert evaluate(ScoreSettings(run, episodes=1, device="cpu"))["dream_return"] is not None
     train(parse(TrainSettings, ["--settings", str(run / "settings.json"), "--out", str(tmp_path / "again")]))
     np.testing.assert_array_equal(weights(run), weights(tmp_path / "again"))
     with pytest.raises(FileExistsError, match="--seed 3, not 0"):

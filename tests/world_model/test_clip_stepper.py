@@ -53,20 +53,15 @@ def test_a_step_goes_on_from_the_last_frame(world):
     torch.testing.assert_close(stepper.first_latent, world.start_from(frames).latents)
 
 
-def test_the_blocks_make_room_for_a_decoder_that_runs_out_of_memory(world, monkeypatch):
-    actions, decode, moves = ACTIONS[:1], world.codec.decode, []
-    expected = started(world, [0]).step(actions).frames
-
-    def decode_once_there_is_room(latents):
-        if len(moves) != 1:
-            raise torch.OutOfMemoryError
-        return decode(latents)
-
-    blocks = world.transformer.blocks
-    monkeypatch.setattr(blocks, "to", lambda device: moves.append(device) or blocks)
-    monkeypatch.setattr(world.codec, "decode", decode_once_there_is_room)
-    assert torch.equal(started(world, [0]).step(actions).frames, expected)
-    assert moves == ["cpu", world.device]
+def test_the_blocks_wait_in_host_memory_while_a_decoder_without_room_runs(world, monkeypatch):
+    actions, decode, events = ACTIONS[:1], world.codec.decode, []
+    expected, stepper = started(world, [0]).step(actions).frames, started(world, [0])
+    assert not stepper.makes_room
+    stepper.makes_room, blocks = True, world.transformer.blocks
+    monkeypatch.setattr(blocks, "to", lambda device: events.append(device) or blocks)
+    monkeypatch.setattr(world.codec, "decode", lambda latents: events.append("decode") or decode(latents))
+    assert torch.equal(stepper.step(actions).frames, expected)
+    assert events == ["cpu", "decode", world.device]
 
 
 def test_a_batch_that_cannot_fit_is_refused_with_one_that_can(world, monkeypatch):

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from tests.tiny_release import GOLDEN, write_actions, write_picture, write_release
 from world_model import World, load_world
+from world_model.config import WorldConfig
 from world_model.generate import GenerateSettings, _read_actions, generate
 from world_model.media.overlay import ACTIVE
 from world_model.model.codec import FrameCodec
@@ -16,7 +17,6 @@ from world_model.release.random import random_transformer
 from world_model.rollout import reconfigured, roll_out
 from world_model.runtime import cli
 from world_model.stepping.sampling import NEGATIVE_PROMPT
-from world_model.world import WorldConfig
 
 av = pytest.importorskip("av")
 

@@ -19,7 +19,7 @@ from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic
 from world_model.runtime.hub import locate
 from world_model.runtime.text import markdown_text, printable
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.stages.origin import borrow_codec
 
 
@@ -38,8 +38,8 @@ def test_settings_come_from_a_file_and_the_command_line_wins(tmp_path):
     (file := tmp_path / "a.toml").write_text(
         'data = ["./a", "b c"]\nout = "runs/x"\nsteps = 5\ncausal = true\nclip-length = 3\n'
     )
-    settings = parse(TrainSettings, ["--steps", "7", "--settings", str(file)])
-    assert settings == TrainSettings((tmp_path / "a", Path("b c")), Path("runs/x"), steps=7, causal=True, clip_length=3)
+    settings = parse(WorldSettings, ["--steps", "7", "--settings", str(file)])
+    assert settings == WorldSettings((tmp_path / "a", Path("b c")), Path("runs/x"), steps=7, causal=True, clip_length=3)
     file.write_text(
         'source = "-a"\nout = "b"\noffset = -1\nblank = [[0, 0, 0.5, 0.5], [0.5, 0.5, 0.1, 0.1]]\ngames = []'
     )
@@ -53,7 +53,7 @@ def test_settings_come_from_a_file_and_the_command_line_wins(tmp_path):
     ):
         file.write_text(text)
         with pytest.raises(ValueError, match=cause):
-            parse(TrainSettings, ["--settings", str(file)])
+            parse(WorldSettings, ["--settings", str(file)])
 
 
 @pytest.mark.parametrize("name", ["<img src=x>", "![a](http://b)", "*a* _b_ `c`", "a|b & c\\", "# snake_case.mp4"])

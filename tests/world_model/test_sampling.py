@@ -8,7 +8,7 @@ from tests.tiny_release import GOLDEN
 from world_model import ScopeTransformer
 from world_model.pad import CONTROLS
 from world_model.release.random import random_transformer
-from world_model.stepping.sampling import ClipSampler, shifted_sigmas
+from world_model.stepping.sampling import ClipDenoiser, shifted_sigmas
 
 CASES = load_file(GOLDEN / "tiny-cases.safetensors")
 NOISE, FIRST = CASES["sample.noise"], CASES["sample.first_latent"]
@@ -20,7 +20,7 @@ PINNED = torch.cat([FIRST, NOISE[:, :, 1:]], 2)
 @pytest.fixture
 def sampler():
     model = ScopeTransformer.from_release(GOLDEN / "tiny")
-    return ClipSampler(model, shifted_sigmas(4), CASES["sample.text"], CASES["sample.negative_text"], text_guidance=5)
+    return ClipDenoiser(model, shifted_sigmas(4), CASES["sample.text"], CASES["sample.negative_text"], text_guidance=5)
 
 
 def test_the_schedule_is_the_releases():
@@ -56,5 +56,5 @@ def test_a_learned_null_action_stands_in_for_guidance_and_for_unlabelled_control
     model = random_transformer(torch.device("cpu"), torch.float32, **size, null_action=True, prediction="clean")
     pad = ACTIONS[..., :4], ACTIONS[..., 4:]
     null, acted = (model(PINNED, TIMESTEPS, None, *pad, (torch.arange(10) < n).expand_as(ACTIONS)) for n in (0, 4))
-    output = ClipSampler(model, (1.0,), action_guidance=2, controls=CONTROLS[:4]).sample(NOISE, FIRST, ACTIONS)
+    output = ClipDenoiser(model, (1.0,), action_guidance=2, controls=CONTROLS[:4]).sample(NOISE, FIRST, ACTIONS)
     torch.testing.assert_close(output[:, :, 1:], (2 * acted - null)[:, :, 1:], atol=1e-4, rtol=0)

@@ -132,3 +132,7 @@ def is_held_out(info: Named, share: float = 0.03) -> bool:
         return info.split in HELD_OUT_SPLITS
     digest = hashlib.sha256(info.name.encode(errors="surrogateescape")).digest()
     return int.from_bytes(digest[:8]) < share * 2**64
+
+
+def task_of(info: ClipInfo) -> str:
+    return info.scene or "default"

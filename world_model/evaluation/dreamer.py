@@ -20,7 +20,7 @@ LEAD_UP = 32
 GRAPH_FROM_STEPS = 100
 
 
-class Dreams(NamedTuple):
+class Replay(NamedTuple):
     frames: np.ndarray  # uint8 (dreams, kept, H, W, 3)
     masks: np.ndarray | None  # bool (dreams, kept, H, W)
     rewards: np.ndarray  # (dreams, steps)
@@ -37,15 +37,15 @@ class Dreamer:
         probe = world.stepper(1, settings.guidance, settings.prompt)
         self.frames_per_step, self.streams = probe.frames_per_step, probe.capturable
 
-    def dream(self, moments: np.ndarray, actions: np.ndarray, keep: Sequence[int] | np.ndarray) -> Dreams:
+    def dream(self, moments: np.ndarray, actions: np.ndarray, keep: Sequence[int] | np.ndarray) -> Replay:
         """Plays `actions`, (moments, frames, 10), and keeps the frames `keep`, rising, where 1 is the first dreamed.
 
         A dream's noise depends on its moment alone, so two dreams from one moment differ only through their actions.
         """
         parts = [self._batch(moments[rows], actions[rows], np.asarray(keep, int)) for rows in self._batches(moments)]
-        return Dreams(*(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)))  # type: ignore[arg-type]
+        return Replay(*(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)))  # type: ignore[arg-type]
 
-    def replay(self, moments: np.ndarray, length: int, keep: Sequence[int] | np.ndarray) -> Dreams:
+    def replay(self, moments: np.ndarray, length: int, keep: Sequence[int] | np.ndarray) -> Replay:
         """Dreams under the actions that were really played."""
         length += -length % self.frames_per_step
         return self.dream(moments, self.reel.actions_around(moments, np.arange(length)), keep)
@@ -69,7 +69,7 @@ class Dreamer:
     def _objects(self, latents: Tensor) -> Tensor:
         return self.world.codec.objects(latents) > 0
 
-    def _batch(self, moments: np.ndarray, actions: np.ndarray, keep: np.ndarray) -> Dreams:
+    def _batch(self, moments: np.ndarray, actions: np.ndarray, keep: np.ndarray) -> Replay:
         world, reel, stride = self.world, self.reel, self.frames_per_step
         config = world.transformer.config
         context = 1 + config.frames_per_latent * (max(config.past_latents, 1) - 1)
@@ -95,4 +95,4 @@ class Dreamer:
                     masks.append(self._objects(transition.latents)[:, offset : offset + 1])
         found = torch.cat(masks, 1).cpu().numpy() if masks else None
         outcomes = (torch.stack(values, 1).float().cpu().numpy() for values in (rewards, deaths))
-        return Dreams(torch.cat(frames, 1).cpu().numpy(), found, *outcomes)
+        return Replay(torch.cat(frames, 1).cpu().numpy(), found, *outcomes)

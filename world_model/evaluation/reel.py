@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from world_model.config import WorldConfig
 from world_model.data import Clip
 from world_model.data.reading import Reading
 from world_model.data.recording import Recording
@@ -14,7 +15,6 @@ from world_model.data.sources.logs import LogOptions
 from world_model.data.store import is_store
 from world_model.data.survey import survey
 from world_model.runtime.errors import InputError
-from world_model.world import WorldConfig
 
 MAX_FRAMES, MAX_BYTES = 40_000, 2**31
 

@@ -154,3 +154,14 @@ class PixelCodec(ModelMixin, ConfigMixin):
 
     def objects(self, latents: Tensor) -> Tensor:
         raise InputError(NO_OBJECTS)
+
+
+def latent_shape(codec: Codec, frame_size: tuple[int, int]) -> tuple[int, int, int]:
+    return codec.config.latent_channels, frame_size[0] // codec.cell, frame_size[1] // codec.cell
+
+
+def decode_last(codec: Codec, latents: Tensor) -> Tensor:
+    """The frames of the last of `latents`: (batch, channels, context, h, w) -> uint8 (batch, time, H, W, 3)."""
+    stride = codec.frames_per_latent
+    # A codec that compresses time reads a lone latent as a single frame, so it needs the predecessors too.
+    return codec.decode(latents[:, :, -1:] if stride == 1 else latents)[:, -stride:]

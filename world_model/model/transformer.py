@@ -17,6 +17,7 @@ from world_model.model.action_module import ActionCache, ActionModule, ActionWin
 from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
 from world_model.model.mover import Drawing, Glance, Mover
+from world_model.model.shards import read_denoiser
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
@@ -111,9 +112,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
     @classmethod
     def from_release(cls, folder: str | Path) -> "ScopeTransformer":
         """The denoiser of a SCOPE release folder."""
-        from world_model.release import load_transformer
-
-        return load_transformer(folder)
+        return read_denoiser(cls, folder)
 
     def compile_blocks(self) -> None:
         """Fuses pointwise work on a GPU. The blocks are alike, so they share one compilation."""

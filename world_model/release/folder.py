@@ -4,11 +4,13 @@ from pathlib import Path
 
 import torch
 
-from world_model.release.denoiser import denoiser_files, load_transformer
+from world_model.config import WorldConfig
+from world_model.model.shards import denoiser_files, read_denoiser
+from world_model.model.transformer import ScopeTransformer
 from world_model.release.vae import VAE_FILE, read_release_vae
 from world_model.runtime.devices import compute_dtype
 from world_model.stepping.sampling import shifted_sigmas
-from world_model.world import World, WorldConfig
+from world_model.world import World
 
 
 def official_config(text_encoder: str | None) -> WorldConfig:
@@ -32,5 +34,5 @@ def load_release(folder: Path, device: torch.device, dtype: torch.dtype | None =
     """The text encoder stays on disk until a prompt needs it."""
     dtype = dtype or compute_dtype(device)
     codec = read_release_vae(folder / VAE_FILE, dtype).to(device)
-    transformer = load_transformer(folder, device, dtype)
+    transformer = read_denoiser(ScopeTransformer, folder, device, dtype)
     return World(official_config(str(folder.resolve())), transformer, codec)

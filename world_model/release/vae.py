@@ -10,8 +10,8 @@ from diffusers.models.modeling_utils import ModelMixin
 from torch import Tensor
 
 from world_model.model.codec import NO_OBJECTS
-from world_model.release.weights import adopt, read_pth, shape_of
 from world_model.runtime.errors import InputError
+from world_model.runtime.foreign_weights import adopt, read_pth, shape_of
 
 VAE_FILE = "Wan2.2_VAE.pth"
 TILE = (480, 832)  # Larger frames are coded in overlapping tiles, which bounds the memory.

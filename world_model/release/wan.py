@@ -9,9 +9,9 @@ from world_model.model.action_module import ActionModule
 from world_model.model.transformer import PATCH, ScopeTransformer
 from world_model.release.folder import official_config
 from world_model.release.vae import WanCodec
-from world_model.release.weights import adopt, rename
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import read_json
+from world_model.runtime.foreign_weights import adopt, rename
 from world_model.runtime.tensor_files import read_tensors
 from world_model.world import World
 

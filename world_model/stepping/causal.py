@@ -2,14 +2,16 @@
 
 import math
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from world_model.config import WorldConfig
 from world_model.model.block import split_outcomes
-from world_model.model.transformer import Prediction
+from world_model.model.codec import Codec, decode_last, latent_shape
+from world_model.model.transformer import Prediction, ScopeTransformer
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.rewards import expected_reward
 from world_model.runtime import randomness
@@ -17,9 +19,6 @@ from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
 from world_model.runtime.memory import require_room
 from world_model.stepping.interface import Start, Transition, where_rows
-
-if TYPE_CHECKING:
-    from world_model.world import World
 
 
 def by_channel(latents: Tensor) -> Tensor:
@@ -33,22 +32,29 @@ class CausalStepper:
     capturable = True
 
     def __init__(
-        self, world: "World", batch_size: int, guidance: float, text: Tensor | None, decodes: bool = True
+        self,
+        model: ScopeTransformer,
+        codec: Codec,
+        meaning: WorldConfig,
+        batch_size: int,
+        guidance: float,
+        text: Tensor | None,
+        decodes: bool = True,
     ) -> None:
-        self.world, self.model, self.guidance = world, world.transformer, guidance
-        config, device, dtype = self.model.config, world.device, self.model.dtype
+        self.model, self.meaning, self.guidance = model, meaning, guidance
+        config, device, dtype = model.config, model.device, model.dtype
         if guidance != 1 and not config.null_action:
             raise InputError("Action guidance needs a world that was trained with action dropout")
         self.frames_per_step = config.frames_per_latent
         self.copies = 1 if guidance == 1 else 2
-        channels, height, width = world.latent_shape
+        self.latent_shape = channels, height, width = latent_shape(codec, meaning.frame_size)
         model_rows = self.copies * batch_size
-        pixels = math.prod(world.config.frame_size)
-        places = pixels // world.codec.token**2
+        pixels = math.prod(meaning.frame_size)
+        places = pixels // codec.token**2
         # The ring, and roughly what a pass and the decoder hold at their peaks.
         token_values = 2 * config.num_layers * config.causal_window + 24
         bytes_per_row = dtype.itemsize * (self.copies * places * config.dim * token_values + 32 * pixels)
-        require_room(batch_size, bytes_per_row, world.config.frame_size, device)
+        require_room(batch_size, bytes_per_row, meaning.frame_size, device)
 
         self.latents = torch.zeros(batch_size, channels, config.past_latents, height, width, dtype=dtype, device=device)
         self.actions = torch.zeros(batch_size, self.model.action_rows, len(CONTROLS), device=device)
@@ -58,13 +64,13 @@ class CausalStepper:
         self.known = None
         if config.null_action:
             # A control that the footage never labelled was only ever seen as the null action.
-            labelled = torch.tensor([name in world.config.controls for name in CONTROLS], device=device)
+            labelled = torch.tensor([name in meaning.controls for name in CONTROLS], device=device)
             self.known = labelled.repeat(model_rows, self.model.action_rows, 1)
             self.known[batch_size:] = False
 
         self.model.compile_blocks()
         self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
-        self._decode = fused(world.decode_last, device) if decodes else _no_frames
+        self._decode = fused(partial(decode_last, codec), device) if decodes else _no_frames
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
         self.latents.copy_(where_rows(rows, start.latents, self.latents))
@@ -91,7 +97,7 @@ class CausalStepper:
     @torch.no_grad()
     def other_draw(self, actions: Tensor) -> Tensor:
         """The latents of the next step under other noise. That step then overwrites what this leaves in the cache."""
-        noise = randomness.normal(randomness.derive(self.keys, 1), *self.world.latent_shape)[:, :, None]
+        noise = randomness.normal(randomness.derive(self.keys, 1), *self.latent_shape)[:, :, None]
         return self._denoise(noise, self._recent(actions)).latents
 
     def _recent(self, actions: Tensor) -> Tensor:
@@ -101,12 +107,12 @@ class CausalStepper:
         self.keys.copy_(randomness.derive(self.keys, 0))
         if self.model.mover is not None:  # It reads no noise, which would be a tenth of its step.
             return self.latents[:, :, -1:].float()
-        return randomness.normal(self.keys, *self.world.latent_shape)[:, :, None]
+        return randomness.normal(self.keys, *self.latent_shape)[:, :, None]
 
     def _denoise(self, latent: Tensor, recent: Tensor) -> Prediction:
         """Euler steps from pure noise. Every pass writes the same cache slot, so the last one is remembered."""
         outcomes = None
-        for sigma, next_sigma in pairwise((*self.world.config.sigmas, 0.0)):
+        for sigma, next_sigma in pairwise((*self.meaning.sigmas, 0.0)):
             output, logits, _ = self._predict(latent, recent, sigma)
             # Only the pass at pure noise has seen nothing but the past and the action, as the head did in training.
             outcomes = logits if outcomes is None else outcomes
@@ -131,7 +137,7 @@ class CausalStepper:
         return Prediction(output, None if logits is None else logits[: len(latent), 0])
 
     def _read(self, logits: Tensor | None) -> tuple[Tensor, Tensor]:
-        config = self.world.config
+        config = self.meaning
         reward, death = torch.zeros(2, len(self.keys), device=self.keys.device)
         if logits is not None:
             shares, chance = split_outcomes(logits.float().sigmoid())

@@ -1,25 +1,24 @@
 """Steps a bidirectional world: each step samples a short clip that begins at the last frame."""
 
+import math
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from world_model.model.transformer import PATCH
+from world_model.model.codec import Codec, latent_shape
+from world_model.model.transformer import PATCH, ScopeTransformer
 from world_model.runtime import randomness
-from world_model.runtime.memory import require_room
+from world_model.runtime.memory import free_bytes, require_room
 from world_model.stepping.interface import Start, Transition, where_rows
-from world_model.stepping.sampling import ClipSampler
-
-if TYPE_CHECKING:
-    from world_model.world import World
+from world_model.stepping.sampling import ClipDenoiser
 
 # As far as SCOPE's action window reaches: 16 frames, or 0.8 s, in the release.
 LATENTS_PER_STEP = 4
 # Token-sized tensors alive at a block's peak without compilation, counting float32 ones twice.
 LIVE_ACTIVATIONS = 24
+# An upper estimate for Wan's decoder, 14 GiB for a frame of the release. It works on that many pixels at once.
+DECODER_BYTES_A_PIXEL, DECODED_AT_ONCE = 37_000, 480 * 832
 
 
 class ClipStepper:
@@ -28,22 +27,16 @@ class ClipStepper:
     capturable = False
 
     def __init__(
-        self,
-        world: "World",
-        batch_size: int,
-        guidance: float = 1.0,
-        prompt: str | None = None,
-        latents_per_step: int = LATENTS_PER_STEP,
+        self, denoiser: ClipDenoiser, codec: Codec, frame_size: tuple[int, int], batch_size: int, new_latents: int
     ) -> None:
-        stride = world.transformer.config.frames_per_latent
-        new_latents = min(latents_per_step, (world.config.clip_frames - 1) // stride)
-        require_room(batch_size, bytes_per_row(world, 1 + new_latents), world.config.frame_size, world.device)
-        self.codec, self.sampler = world.codec, ClipSampler.of(world, guidance, prompt)
-        self.frames_per_step = stride * new_latents
-        channels, height, width = world.latent_shape
+        self.codec, self.denoiser, device = codec, denoiser, denoiser.model.device
+        self.frames_per_step = codec.frames_per_latent * new_latents
+        channels, height, width = latent_shape(codec, frame_size)
+        pixels = min(DECODED_AT_ONCE, batch_size * math.prod(frame_size))
+        self.makes_room = device.type == "cuda" and free_bytes(device) < DECODER_BYTES_A_PIXEL * pixels
         self.clip_shape = channels, 1 + new_latents, height, width
-        self.first_latent = torch.zeros(batch_size, channels, 1, height, width, device=world.device)
-        self.keys = torch.zeros(batch_size, dtype=torch.int64, device=world.device)
+        self.first_latent = torch.zeros(batch_size, channels, 1, height, width, device=device)
+        self.keys = torch.zeros(batch_size, dtype=torch.int64, device=device)
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
         self.first_latent = where_rows(rows, start.latents[:, :, -1:].float(), self.first_latent)
@@ -51,7 +44,7 @@ class ClipStepper:
 
     def other_draw(self, actions: Tensor) -> Tensor:
         noise = randomness.normal(randomness.derive(self.keys, 1), *self.clip_shape)
-        return self.sampler.sample(noise, self.first_latent, actions)[:, :, 1:]
+        return self.denoiser.sample(noise, self.first_latent, actions)[:, :, 1:]
 
     def state(self) -> dict[str, Tensor]:
         return {"latents": self.first_latent, "keys": self.keys}
@@ -65,7 +58,7 @@ class ClipStepper:
         self, actions: Tensor, noise: Tensor, on_step: Callable[[Tensor], object] | None = None
     ) -> Transition:
         """`step` with the caller's noise, (batch, *clip_shape). `on_step` is called after each denoising step."""
-        latents = self.sampler.sample(noise, self.first_latent, actions, on_step)
+        latents = self.denoiser.sample(noise, self.first_latent, actions, on_step)
         frames = self._decode(latents)[:, 1:]
         # A codec that compresses time codes a clip's first frame unlike the later ones, so the last is coded anew.
         last = latents[:, :, -1:] if self.codec.frames_per_latent == 1 else self.codec.encode(frames[:, -1:])
@@ -75,21 +68,27 @@ class ClipStepper:
 
     def _decode(self, latents: Tensor) -> Tensor:
         """On a 24 GB card, Wan's decoder has no room beside the release's blocks, so they wait in host memory."""
-        with suppress(torch.OutOfMemoryError):
+        if not self.makes_room:
             return self.codec.decode(latents)
-        blocks = self.sampler.model.blocks.to("cpu")
+        blocks = self.denoiser.model.blocks.to("cpu")
         try:
             return self.codec.decode(latents)
         finally:
             blocks.to(latents.device)
 
 
-def bytes_per_row(world: "World", latent_frames: int) -> int:
+def require_clip_room(
+    model: ScopeTransformer, codec: Codec, frame_size: tuple[int, int], batch_size: int, latent_frames: int
+) -> None:
+    require_room(batch_size, bytes_per_row(model, codec, frame_size, latent_frames), frame_size, model.device)
+
+
+def bytes_per_row(model: ScopeTransformer, codec: Codec, frame_size: tuple[int, int], latent_frames: int) -> int:
     """An upper estimate of the memory that each row of a batch adds while a clip is sampled."""
-    config = world.transformer.config
-    channels, height, width = world.latent_shape
+    config = model.config
+    channels, height, width = latent_shape(codec, frame_size)
     cells = latent_frames * height * width
     activations = cells // PATCH**2 * (LIVE_ACTIVATIONS * config.dim + 2 * config.ffn_dim)
-    pixels = 3 * cells * world.codec.cell**2 * config.frames_per_latent
+    pixels = 3 * cells * codec.cell**2 * config.frames_per_latent
     # Noise is drawn through a few 64-bit copies. Frames are held twice, beside those of the last step.
-    return int(activations * world.transformer.dtype.itemsize + 4 * 8 * channels * cells + 3 * pixels)
+    return int(activations * model.dtype.itemsize + 4 * 8 * channels * cells + 3 * pixels)

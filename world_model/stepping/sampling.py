@@ -3,16 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from world_model.model.transformer import ScopeTransformer
 from world_model.pad import BUTTONS, CONTROLS, STICKS
-
-if TYPE_CHECKING:
-    from world_model.world import World
 
 SHIFT = 5.0
 
@@ -32,7 +28,7 @@ def shifted_sigmas(steps: int) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class ClipSampler:
+class ClipDenoiser:
     """Euler steps from noise to a clip whose first latent frame is given.
 
     Attributes:
@@ -48,18 +44,6 @@ class ClipSampler:
     text_guidance: float = 1.0
     action_guidance: float = 1.0
     controls: Sequence[str] = CONTROLS
-
-    @classmethod
-    def of(cls, world: "World", action_guidance: float, prompt: str | None) -> "ClipSampler":
-        config, negative = world.config, None
-        if config.text_guidance != 1:
-            _embed_together(world, prompt)
-            negative = world.text(NEGATIVE_PROMPT)
-        text = world.text(prompt)
-        world.transformer.compile_blocks()
-        return cls(
-            world.transformer, config.sigmas, text, negative, config.text_guidance, action_guidance, config.controls
-        )
 
     @torch.no_grad()
     def sample(
@@ -106,13 +90,3 @@ class ClipSampler:
             null = {} if known is None else pad | {"known": torch.zeros_like(known)}
             guided = guided + (self.action_guidance - 1) * (conditioned - output(self.text, **null))
         return guided
-
-
-def _embed_together(world: "World", prompt: str | None) -> None:
-    """Embeds the prompt and the negative one in one go, since the text encoder is slow to load."""
-    from world_model.release.text import embed_prompts
-
-    default = next(iter(world.prompts), "")  # Listed first, so that it stays the world's default.
-    wanted = dict.fromkeys([default, default if prompt is None else prompt, NEGATIVE_PROMPT])
-    if missing := [text for text in wanted if text not in world.prompts]:
-        world.prompts.update(zip(missing, embed_prompts(world.config.text_encoder, missing, world.device), strict=True))

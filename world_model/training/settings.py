@@ -10,7 +10,7 @@ from world_model.training.presets import PRESETS, Preset, PresetName
 
 
 @dataclass(frozen=True)
-class TrainSettings:
+class WorldSettings:
     """Train a world, codec included, on one or more stores. Run the same command again to resume it."""
 
     data: tuple[Path, ...]
@@ -81,7 +81,7 @@ class TrainSettings:
         require_within(self, 0, math.inf, "seed", "previews", "checkpoint_seconds")
         if self.init is not None and self.action_injection is not None:
             raise InputError("--action-injection shapes a new model, so it cannot be combined with --init")
-        if self.lora_rank != TrainSettings.lora_rank and self.tune != "lora":
+        if self.lora_rank != WorldSettings.lora_rank and self.tune != "lora":
             raise InputError("--lora-rank goes with --tune lora")
         if self.codec is not None and self.codec_steps is not None:
             raise InputError("--codec is used as it is, so --codec-steps does not apply")

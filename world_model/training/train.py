@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from world_model.data.clip import task_of
 from world_model.loading import load_codec
 from world_model.model.codec import FrameCodec, PixelCodec
 from world_model.runtime.cli import CHECKS
@@ -28,18 +29,18 @@ from world_model.training.batches.frame_pool import FramePool
 from world_model.training.loop import optimise
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, join_ranks
-from world_model.training.settings import FREE_ON_RESUME, TrainSettings
+from world_model.training.settings import FREE_ON_RESUME, WorldSettings
 from world_model.training.stages.codec import codec_stages
 from world_model.training.stages.export import meaning_of
 from world_model.training.stages.origin import borrow_codec, open_base
-from world_model.training.stages.start_selection import recode_starts, task_of
+from world_model.training.stages.start_selection import recode_starts
 from world_model.training.stages.transformer import WorldTraining
 
 CODEC_TIME_SHARE = 0.2
 ACTIVATIONS_SHARE = 0.6  # of a GPU's free memory; the rest is for weights, gradients and the backward pass
 
 
-def train(settings: TrainSettings) -> Path:
+def train(settings: WorldSettings) -> Path:
     """Trains a world, or goes on with an interrupted run. Returns the world's folder."""
     out, work = settings.out, settings.out / "work"
     with join_ranks(resolve_device(settings.device)) as ranks, ExitStack() as claim:
@@ -97,7 +98,7 @@ def train(settings: TrainSettings) -> Path:
     return out / "world"
 
 
-def train_and_report(settings: TrainSettings) -> None:
+def train_and_report(settings: WorldSettings) -> None:
     train(settings)
     say(f"The world is ready: gymnasium.make('ScopeFPS-v0', world={str(settings.out)!r})")
 
@@ -107,7 +108,7 @@ def _refuse_finished(out: Path) -> None:
         raise FileExistsError(f"{out} holds a finished world. Choose another --out, with --init to go on from this one")
 
 
-def _with_batch_size(settings: TrainSettings, frame_size: tuple[int, int], ranks: Ranks) -> TrainSettings:
+def _with_batch_size(settings: WorldSettings, frame_size: tuple[int, int], ranks: Ranks) -> WorldSettings:
     """The default follows the device, but a run keeps the one that it began with wherever it resumes."""
     if (record := settings.out / SETTINGS_FILE).is_file():
         return replace(settings, batch_size=settings.batch_size or read_settings(record).get("batch_size"))
@@ -120,7 +121,7 @@ def _with_batch_size(settings: TrainSettings, frame_size: tuple[int, int], ranks
 
 
 def _train_codec(
-    settings: TrainSettings,
+    settings: WorldSettings,
     footage: Corpus,
     first: Any,
     seconds: float | None,

@@ -10,15 +10,15 @@ import pytest
 import torch
 from PIL import Image
 
+from world_model.config import WorldConfig
 from world_model.data import Clip, StoreWriter, read_clips
 from world_model.evaluation.dreamer import Dreamer
-from world_model.evaluation.evaluate import evaluate
 from world_model.evaluation.reel import load_reel
+from world_model.evaluation.run import evaluate
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.evaluation.verdict import judge
 from world_model.pad import CONTROLS, FIRE, JUMP, RX, RY
 from world_model.stepping.interface import Start, Transition
-from world_model.world import WorldConfig
 
 SIDE, SPEED, LENGTH = 32, 2, 40
 LAMPS = {FIRE: np.s_[0, :8], JUMP: np.s_[0, 8:16]}

@@ -9,7 +9,7 @@ import pytest
 from tests.tiny_release import write_release
 from world_model import load_world
 from world_model.__main__ import main
-from world_model.evaluation.evaluate import evaluate
+from world_model.evaluation.run import evaluate
 from world_model.evaluation.settings import EvaluateSettings
 
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.tiny_release import GOLDEN, tiny_vae, write_release
 from world_model import ScopeTransformer, load_world
-from world_model.release import denoiser
+from world_model.model import shards
 from world_model.release.vae import LATENTS_MEAN, LATENTS_STD, wan22_codec
 
 CASES = load_file(GOLDEN / "tiny-cases.safetensors")
@@ -35,7 +35,7 @@ def test_from_release_reproduces_the_official_output():
 def test_the_published_shapes_get_the_fixed_configuration_whatever_config_json_says(tmp_path, config):
     if config is not None:
         (tmp_path / "config.json").write_text(config)
-    model = denoiser._empty_model(tmp_path, RELEASE_SHAPES)
+    model = shards._empty_model(ScopeTransformer, tmp_path, RELEASE_SHAPES)
     assert {name: tuple(weight.shape) for name, weight in model.state_dict().items()} == RELEASE_SHAPES
     assert (len(RELEASE_SHAPES), model.num_parameters()) == (1575, 7_839_099_072)
 

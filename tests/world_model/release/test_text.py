@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from tests.tiny_release import tiny_text_encoder, tiny_tokenizer, write_release, write_wan
-from world_model.release import text
-from world_model.release.text import embed_prompts
+from world_model.model import prompts as text
+from world_model.model.prompts import embed_prompts
 from world_model.release.wan import load_wan
 
 pytest.importorskip("ftfy")

@@ -9,12 +9,12 @@ import torch
 import scope_env  # noqa: F401
 from tests.tiny_release import write_captioned_store, write_release, write_wan
 from world_model import load_world
-from world_model.release import text
+from world_model.model import prompts as text
 from world_model.rollout import reconfigured
 from world_model.training.batches import captions
 from world_model.training.parallel import Ranks
 from world_model.training.presets import preset_of_width
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.stages.adapt import load_base
 from world_model.training.stages.origin import open_base
 from world_model.training.train import train
@@ -35,7 +35,7 @@ def shared(tmp_path_factory):
 @pytest.fixture
 def settings(shared, tmp_path):
     short = {"steps": 3, "batch_size": 2, "clip_length": 2, "previews": 0, "learning_rate": 0.03}
-    return TrainSettings((shared / "store",), tmp_path / "run", cache=shared / "cache", device="cpu", **short)
+    return WorldSettings((shared / "store",), tmp_path / "run", cache=shared / "cache", device="cpu", **short)
 
 
 def trained_and_played(settings):

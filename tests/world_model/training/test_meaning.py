@@ -16,14 +16,14 @@ from world_model.data import Store, StoreWriter
 from world_model.data.store import retire
 from world_model.training.parallel import Ranks
 from world_model.training.presets import PRESETS
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.train import _with_batch_size, train
 
 
 def tune(world, out, **changes):
     StoreWriter(out / "store").add(replace(toy_episode(3), **changes))
     brief = {"steps": 1, "batch_size": 1, "learning_rate": 1e-9, "previews": 0, "device": "cpu"}
-    return TrainSettings((out / "store",), out / "run", init=str(world), **brief)
+    return WorldSettings((out / "store",), out / "run", init=str(world), **brief)
 
 
 def pay(world):
@@ -79,7 +79,7 @@ def test_the_batch_fits_the_gpu_and_stays_on_another_device(tmp_path, monkeypatc
     def batch_size(device, free=80e9):
         monkeypatch.setattr("world_model.training.train.free_bytes", lambda device: free)
         return _with_batch_size(
-            TrainSettings((tmp_path,), tmp_path), (64, 64), Ranks(device=torch.device(device))
+            WorldSettings((tmp_path,), tmp_path), (64, 64), Ranks(device=torch.device(device))
         ).batch_size
 
     assert [batch_size("cpu"), batch_size("cuda"), batch_size("cuda", free=7.5e9)] == [8, 128, 64]
@@ -121,4 +121,4 @@ def test_two_processes_cannot_train_in_one_folder(tiny_world, tmp_path):
 )
 def test_an_option_that_would_do_nothing_is_refused(tmp_path, options):
     with pytest.raises(ValueError, match=list(options)[-1].replace("_", "-")):
-        TrainSettings((tmp_path,), tmp_path, **options)
+        WorldSettings((tmp_path,), tmp_path, **options)

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 from tests.tiny_release import write_captioned_store, write_release
 from world_model.training import loop
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.train import train
 
 CASES = {
@@ -33,7 +33,7 @@ class Killed(Exception):
 def run(folder, case, name, until=None, accumulate=1):
     """Trains in float32, where the order of a sum hardly matters, and dies after the checkpoint of step `until`."""
     short = {"steps": 4, "batch_size": 4, "clip_length": 2, "previews": 0, "learning_rate": 0.1, "device": "cpu"}
-    settings = TrainSettings((folder / "store",), folder / case / name, checkpoint_seconds=0, **short | CASES[case])
+    settings = WorldSettings((folder / "store",), folder / case / name, checkpoint_seconds=0, **short | CASES[case])
     settings = replace(settings, init=settings.init and str(folder / settings.init), accumulate=accumulate)
     save = loop.save_checkpoint
 

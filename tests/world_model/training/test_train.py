@@ -15,14 +15,14 @@ from world_model.__main__ import main
 from world_model.data import Store, StoreWriter
 from world_model.pad import FIRE, RX
 from world_model.training.loop import Updater
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.train import train
 
 
 @pytest.fixture
 def brief(footage, tmp_path):
     sizes = {"steps": 6, "codec_steps": 4, "batch_size": 2, "previews": 0}
-    return TrainSettings((footage,), tmp_path / "my run é", preset="tiny", one_pass_share=0.5, device="cpu", **sizes)
+    return WorldSettings((footage,), tmp_path / "my run é", preset="tiny", one_pass_share=0.5, device="cpu", **sizes)
 
 
 def weights(folder):
@@ -136,6 +136,6 @@ def test_a_checkpoint_of_format_version_1_resumes(tmp_path, monkeypatch):
     taken, update = [], Updater.__call__
     monkeypatch.setattr(Updater, "__call__", lambda self, step, *args: taken.append(step) or update(self, step, *args))
     sizes = {"steps": 4, "codec_steps": 2, "batch_size": 2, "previews": 0, "device": "cpu"}
-    world = load_world(train(TrainSettings((Path("store"),), Path("run"), preset="tiny", **sizes)))
+    world = load_world(train(WorldSettings((Path("store"),), Path("run"), preset="tiny", **sizes)))
     assert taken == [2, 3] and world.card["training"][-1]["steps"] == 4
     assert world.transformer.position_embedding.flatten()[16:].abs().max() < 0.1, "these are the sample's weights"

@@ -13,7 +13,7 @@ from world_model.data.sources.bindings import plain
 from world_model.data.sources.crossfps import CHUNK_NAME, find_archives
 from world_model.data.sources.logs import LogOptions
 from world_model.data.sources.pwm_bench import SCENE_FILE, find_scene
-from world_model.data.sources.stored import find_stored
+from world_model.data.sources.stores import find_stored
 from world_model.data.sources.videos import find_videos, split_by_folder
 from world_model.data.store import is_store
 from world_model.media.video import VIDEO_SUFFIXES

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from world_model.release.text import embed_each, pad_words
+from world_model.model.prompts import embed_each, pad_words
 from world_model.runtime.files import atomic
 from world_model.runtime.tensor_files import write_tensors
 from world_model.training.parallel import Ranks

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from world_model.data import Store
+from world_model.data.clip import task_of
 from world_model.data.reading import joined_readings
 from world_model.pad import CONTROLS
 from world_model.rewards import MOST_AMOUNTS
 from world_model.runtime.errors import InputError
 from world_model.training.batches.runs import training_clips
-from world_model.training.stages.start_selection import task_of
 
 
 class Corpus:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from world_model.config import WorldConfig
+from world_model.data.clip import task_of
 from world_model.data.reading import joined_readings
 from world_model.model.transformer import ScopeTransformer
 from world_model.pad import CONTROLS
@@ -18,10 +20,9 @@ from world_model.runtime.errors import InputError
 from world_model.training.batches.corpus import Corpus
 from world_model.training.parallel import Ranks, gather_weights
 from world_model.training.presets import Preset
-from world_model.training.settings import FREE_ON_RESUME, TrainSettings
+from world_model.training.settings import FREE_ON_RESUME, WorldSettings
 from world_model.training.stages.adapt import merge_lora
-from world_model.training.stages.start_selection import task_of
-from world_model.world import World, WorldConfig
+from world_model.world import World
 
 # Rare events, such as an enemy's entry, are decided near pure noise, so the passes crowd there.
 FLOW_SIGMAS = (1.0, 0.9, 0.7, 0.4)
@@ -92,7 +93,7 @@ def plain_model(
 
 
 def world_card(
-    settings: TrainSettings, recipe: Preset, footage: Corpus, base: World | None, results: Mapping[str, Any]
+    settings: WorldSettings, recipe: Preset, footage: Corpus, base: World | None, results: Mapping[str, Any]
 ) -> dict[str, Any]:
     # A card travels with its world, so it names no folder of this machine.
     private = FREE_ON_RESUME | {"data", "init", "codec", "text_encoder"}

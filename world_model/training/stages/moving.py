@@ -10,6 +10,7 @@ from world_model.model.mover import Drawing, Mover, warp
 
 REPAINT_COST = float(os.environ.get("REPAINT", 0.15))
 RARE = float(os.environ.get("RARE", 0))
+DETAIL = float(os.environ.get("DETAIL", 0))
 BEND = float(os.environ.get("BEND", 1))
 
 
@@ -19,10 +20,11 @@ def moving_losses(mover: Mover, drawing: Drawing, latents: Tensor, has_target: T
     counted = has_target.flatten().view(-1, 1, 1, 1)
     gap, weight = drawing.frames - truth, counted.float()
     if RARE:
-        weight = weight * (1 + RARE * _rarity(last, drawing))
+        weight = weight * RARE * _rarity(last, drawing)
     halved = _halved(gap)
     # Mostly at coarse scales, where blurring a texture that is a pixel off gains nothing.
-    errors = 0.5 * _distance(_halved((gap * gap).mean(1, keepdim=True))) + _distance(
+    squares = _halved((gap * gap).mean(1, keepdim=True))
+    errors = 0.5 * _distance(squares) + _distance(
         halved.square().mean(1, keepdim=True)
     )
     coarse = _distance(_halved(halved).square().mean(1, keepdim=True))
@@ -32,7 +34,9 @@ def moving_losses(mover: Mover, drawing: Drawing, latents: Tensor, has_target: T
     missed = (warp(small[0], drawing.turn, "bilinear") - small[1]) * moving
     flow = drawing.flow
     return {
-        "picture": (errors * weight).mean() + (coarse * counted).mean(),
+        "rare": (squares * weight).mean(),
+        "picture": (errors * counted).mean() + (coarse * counted).mean(),
+        "extremes": DETAIL * ((_extremes(drawing.frames) - _extremes(truth)).square() * counted).mean(),
         "turn": 0.5 * (_distance(missed.square().mean(1, keepdim=True)) * counted).mean(),
         "repainted": REPAINT_COST * drawing.repainted.mean(),
         "bent": BEND * (flow.diff(dim=2).abs().mean() + flow.diff(dim=3).abs().mean()),
@@ -58,3 +62,10 @@ def _rarity(last: Tensor, drawing: Drawing) -> Tensor:
 
 def _halved(x: Tensor) -> Tensor:
     return F.avg_pool2d(x, 2)
+
+
+def _extremes(frames: Tensor) -> Tensor:
+    """The brightest and the darkest of each colour in each part of the picture, wherever exactly it lies."""
+    rows = frames.unflatten(2, (-1, 4))
+    both = torch.cat([rows.max(3).values, -rows.min(3).values], 1)
+    return F.max_pool2d(both, (2, 8), (1, 4))

@@ -8,9 +8,9 @@ import torch
 
 from world_model.loading import load_codec
 from world_model.model.codec import Codec
+from world_model.model.prompts import ENCODER_FILES
 from world_model.model.transformer import ScopeTransformer
 from world_model.release import is_release
-from world_model.release.text import ENCODER_FILES
 from world_model.release.vae import VAE_FILE, read_release_vae
 from world_model.release.wan import load_wan_vae
 from world_model.runtime.devices import compute_dtype
@@ -18,14 +18,14 @@ from world_model.runtime.errors import InputError
 from world_model.runtime.hub import locate
 from world_model.training.batches.corpus import Corpus
 from world_model.training.presets import CAUSAL, preset_of_width
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.stages.adapt import choose_trained, extended, load_base
 from world_model.world import World
 
 CODEC_FILES = (VAE_FILE, "vae/*", "codec/*", "world/codec/*", "world/world.json")
 
 
-def open_base(settings: TrainSettings, device: torch.device) -> tuple[World | None, TrainSettings]:
+def open_base(settings: WorldSettings, device: torch.device) -> tuple[World | None, WorldSettings]:
     """The world to fine-tune, if any, and the settings with the defaults that follow from it."""
     encoder = settings.text_encoder and _lasting_name(settings.text_encoder)
     if encoder:
@@ -58,7 +58,7 @@ def borrow_codec(source: str, device: torch.device) -> Codec:
 
 
 def initial_model(
-    settings: TrainSettings, footage: Corpus, codec: Codec, base: World | None, text_dim: int | None, bands: int
+    settings: WorldSettings, footage: Corpus, codec: Codec, base: World | None, text_dim: int | None, bands: int
 ) -> ScopeTransformer:
     """The transformer on the CPU, in which only what is to learn requires gradients."""
     options = dict(settings.recipe(on_cpu=True).transformer if base is None else base.transformer.config)
@@ -83,7 +83,7 @@ def initial_model(
 
 
 def _adapted_model(
-    settings: TrainSettings, footage: Corpus, base: World, text_dim: int | None, changes: dict[str, Any]
+    settings: WorldSettings, footage: Corpus, base: World, text_dim: int | None, changes: dict[str, Any]
 ) -> ScopeTransformer:
     config = base.transformer.config
     if config.grid is not None and base.config.frame_size != footage.frame_size:

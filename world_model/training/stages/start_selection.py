@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from world_model.data import ClipInfo
+from world_model.data.clip import task_of
 from world_model.model.codec import Codec
 from world_model.stepping.starts import StartBank
 from world_model.training.batches.clips import ClipSampler
@@ -16,10 +17,6 @@ from world_model.world import World
 # The bank takes about 0.6 bytes a value on disk, and is decoded whole when an env is made.
 BANK_VALUES = 3_700_000
 OPENING_SHARE = 0.05
-
-
-def task_of(info: ClipInfo) -> str:
-    return info.scene or "default"
 
 
 def tasks_by_size(infos: Iterable[ClipInfo], first: str | None) -> tuple[str, ...]:

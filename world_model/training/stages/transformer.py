@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from world_model.config import WorldConfig
 from world_model.data import is_held_out
 from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
@@ -23,13 +24,13 @@ from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.loop import Stage
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, distribute
-from world_model.training.settings import TrainSettings
+from world_model.training.settings import WorldSettings
 from world_model.training.stages.export import plain_model, storage_dtype, world_card, world_config
 from world_model.training.stages.objective import ObjectiveSettings, WorldObjective
 from world_model.training.stages.origin import initial_model
 from world_model.training.stages.preview import real_beside_dream
 from world_model.training.stages.start_selection import keep_other_tasks, select_starts, tasks_by_size
-from world_model.world import World, WorldConfig
+from world_model.world import World
 
 HELD_OUT_BATCHES = 4
 
@@ -37,7 +38,7 @@ HELD_OUT_BATCHES = 4
 class WorldTraining:
     def __init__(
         self,
-        settings: TrainSettings,
+        settings: WorldSettings,
         footage: Corpus,
         codec: Codec,
         base: World | None,

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from accelerate import cpu_offload
 from torch import Tensor, nn
 
-from world_model.release.weights import adopt, read_pth, shape_of
 from world_model.runtime.devices import compute_dtype
 from world_model.runtime.errors import InputError, MissingExtraError
 from world_model.runtime.files import read_json
+from world_model.runtime.foreign_weights import adopt, read_pth, shape_of
 from world_model.runtime.hub import locate
 from world_model.runtime.memory import free_bytes
 

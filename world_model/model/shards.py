@@ -1,15 +1,16 @@
-"""The release's denoiser shards as a `ScopeTransformer`, which has the same parameter names."""
+"""The release's denoiser shards in a `ScopeTransformer`, which has the same parameter names."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import torch
+from diffusers.models.modeling_utils import ModelMixin
 
-from world_model.model.transformer import ScopeTransformer
-from world_model.release.weights import adopt
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import read_json
+from world_model.runtime.foreign_weights import adopt
 from world_model.runtime.hub import locate
 from world_model.runtime.tensor_files import Shapes, read_shapes, read_tensors, require_shapes
 
@@ -17,16 +18,18 @@ SHARD = re.compile(r"model-\d{5}-of-(\d{5})\.safetensors")
 SINGLE_FILE = "SCOPE.safetensors"
 SAME_NAMES = ("dim", "ffn_dim", "num_heads", "num_layers", "text_dim", "freq_dim", "eps")
 
+Model = TypeVar("Model", bound=ModelMixin)
 
-def load_transformer(
-    source: str | Path, device: torch.device | str = "cpu", dtype: torch.dtype | None = None
-) -> ScopeTransformer:
+
+def read_denoiser(
+    kind: type[Model], source: str | Path, device: torch.device | str = "cpu", dtype: torch.dtype | None = None
+) -> Model:
     """The frozen denoiser of a release folder or Hub id, by default in the precision in which it is stored."""
     folder = locate(source)
     files = denoiser_files(folder)
     if not files:
         raise FileNotFoundError(f"{folder} has neither model-*-of-*.safetensors nor {SINGLE_FILE}")
-    model = _empty_model(folder, read_shapes(files))
+    model = _empty_model(kind, folder, read_shapes(files))
     adopt(model, {name: tensor.to(device, dtype) for name, tensor in read_tensors(files)}, folder)
     return model
 
@@ -40,23 +43,23 @@ def denoiser_files(folder: Path) -> list[Path]:
     return shards or list(folder.glob(SINGLE_FILE))
 
 
-def _empty_model(folder: Path, shapes: Shapes) -> ScopeTransformer:
+def _empty_model(kind: type[Model], folder: Path, shapes: Shapes) -> Model:
     """The model that config.json describes if the weights fit it, and otherwise the release's fixed one."""
     candidates = []
     with torch.device("meta"):
         # The official code never reads this file, so the published one may hold anything.
         with suppress(OSError, ValueError, KeyError, TypeError):
             config = read_json(folder / "config.json")
-            described = ScopeTransformer(
+            described = kind(
                 **{name: config[name] for name in SAME_NAMES},
                 latent_channels=config["in_dim"],
                 frames_per_latent=config["action_config"]["vae_time_compression_ratio"],
                 action_window=config["action_config"]["windows_size"],
             )
             candidates.append(described)
-        candidates.append(ScopeTransformer())
+        candidates.append(kind())
 
-    def misfits(model: ScopeTransformer) -> int:
+    def misfits(model: Model) -> int:
         return len(shapes.items() ^ {(name, tuple(value.shape)) for name, value in model.state_dict().items()})
 
     closest = min(candidates, key=misfits)

@@ -13,7 +13,7 @@ from agents.policy.files import load_policy, policy_file
 from agents.scoring.dream import Dreams
 from agents.scoring.report import film, print_scores
 from agents.scoring.scores import Arena
-from agents.settings import DreamSettings, EvaluateSettings, portable_names
+from agents.settings import DreamSettings, ScoreSettings, portable_names
 from scope_env import EPISODE_STEPS
 from scope_env.play import PlaySettings, play
 from world_model.loading import read_config
@@ -48,7 +48,7 @@ def score(
     return scores.summary()
 
 
-def evaluate(settings: EvaluateSettings) -> dict[str, Any] | None:
+def evaluate(settings: ScoreSettings) -> dict[str, Any] | None:
     """Prints the scores and returns them, in the form of a run's result.json."""
     for path in (settings.out, settings.video):
         if path is not None and path.exists():
@@ -87,7 +87,7 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any] | None:
     return result
 
 
-def _dream_of(notes: dict[str, Any] | None, given: EvaluateSettings) -> DreamSettings | None:
+def _dream_of(notes: dict[str, Any] | None, given: ScoreSettings) -> DreamSettings | None:
     """The dream that the policy was trained in, with the changes asked for."""
     if notes is None and given.world is None:
         return None
@@ -106,7 +106,7 @@ def _dream_of(notes: dict[str, Any] | None, given: EvaluateSettings) -> DreamSet
     return dream
 
 
-def _watch(player: PolicyPlayer, dream: DreamSettings, settings: EvaluateSettings) -> None:
+def _watch(player: PolicyPlayer, dream: DreamSettings, settings: ScoreSettings) -> None:
     options = {name: getattr(settings, name) for name in ("video", "episodes", "seed")}
     options |= {"task": None if dream.task == "all" else dream.task, "max_episode_steps": EPISODE_STEPS}
     if not settings.real and settings.game is None:

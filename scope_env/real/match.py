@@ -58,7 +58,7 @@ def draw_seed(rng: np.random.Generator) -> int:
 STARTING = threading.Lock()
 
 
-class Game:
+class Match:
     """One scene, played through the pad."""
 
     @naming_crashes
