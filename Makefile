@@ -8,12 +8,17 @@ BIN := $(VENV)/bin
 train: $(VENV)/.game
 	$(BIN)/python agents/train_ppo.py $(ARGS)
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/fp8
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	PYTHONPATH=$(VENV)/fp8 $(BIN)/pytest -q tests/world_model/release/test_fp8.py
+
+# Kept apart, since diffusers would import it, slowly and with warnings, in every other test.
+$(VENV)/fp8: | $(BIN)/python
+	$(BIN)/python -m pip install --no-deps --no-compile --target $@ torchao
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """Rebuild the bundled world from nothing: python agents/build_world.py --help"""
 
 import io
+import math
 import multiprocessing
 import shutil
 from contextlib import redirect_stdout
@@ -16,6 +17,7 @@ from world_model.runtime.cores import usable_cores
 from world_model.runtime.files import atomic, read_json, write_json
 from world_model.runtime.folders import resumable
 from world_model.runtime.hub import CLONE_FILE
+from world_model.training.presets import PresetName
 from world_model.training.settings import WorldSettings
 
 
@@ -43,6 +45,9 @@ class BuildSettings:
     """Clips in a step of the energy score, which draws each twice. Flow matching takes twice as many."""
     clone_frames: int = 96_000
     """Real frames of a middling script, which the world's clone imitates."""
+    preset: PresetName = "bundled"
+    dreams: int = 1024
+    """Behind the figures on the world's card. The report's other checks shrink with it."""
     device: str = "auto"
 
 
@@ -80,6 +85,7 @@ def _build(settings: BuildSettings) -> Path:
         flow = _train(
             stores[:1],
             out / "flow",
+            preset=settings.preset,
             codec_steps=settings.codec_steps,
             minutes=settings.flow_minutes,
             batch_size=2 * settings.batch_size,
@@ -139,8 +145,12 @@ def _finish(settings: BuildSettings, world: Path, store: Path) -> None:
 
     report = settings.out / "report"
     if not report.exists():
-        device = settings.device
-        evaluate(EvaluateSettings(str(store), str(world), report, scenes=TASKS, dreams=1024, dino=None, device=device))
+        usual = {"control_dreams": 48, "moments": 16_384, "persistence": 200, "endurance": 2000}
+        sizes: dict[str, Any] = {
+            name: math.ceil(size * min(1, settings.dreams / BuildSettings.dreams)) for name, size in usual.items()
+        }
+        sizes |= {"scenes": TASKS, "dreams": settings.dreams, "dino": None, "device": settings.device}
+        evaluate(EvaluateSettings(str(store), str(world), report, **sizes))
     figures = read_json(report / "report.json")
     options = " ".join(
         f"--{name.replace('_', '-')} {value}"

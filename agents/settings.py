@@ -15,7 +15,7 @@ from world_model.runtime.folders import as_path
 FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
 FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
-IN_THE_GAME = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
+IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
 # Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
@@ -116,6 +116,8 @@ class TrainSettings(DreamSettings, Explicit):
     clip_range: float = 0.2
     weight_decay: float = 0.05
     """Of the hidden matrices."""
+    starts: Path | None = None
+    """A store at whose moments training dreams begin, in place of the few that the world keeps."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,22 +128,11 @@ class TrainSettings(DreamSettings, Explicit):
         require_within(self, 0, math.inf, "seed", "dream_length", "episodes", "evaluations", "death_cost")
         require_within(self, 0, math.inf, "pull", "entropy", "weight_decay")
         require_within(self, 0, 1, "gamma", "gae_lambda")
-        if self.real and (
-            any(
-                (
-                    self.world,
-                    self.reward,
-                    self.goal,
-                    self.image,
-                    self.prompt,
-                    self.footage,
-                    self.pull,
-                    self.dream_length,
-                )
-            )
-            or self.guidance != 1
-        ):
+        of_the_dream = ("world", "reward", "goal", "image", "prompt", "footage", "pull", "dream_length", "starts")
+        if self.real and (any(getattr(self, name) for name in of_the_dream) or self.guidance != 1):
             raise InputError("--real trains in the game, where the options of the dream and of the clone do not apply")
+        if self.starts and (self.image or self.dream_length == 0):
+            raise InputError("--starts begins short dreams in a store, so --image and --dream-length 0 do not apply")
         if self.plain and (self.footage or self.pull):
             raise InputError("--plain uses no clone, so --footage and --pull do not apply")
 

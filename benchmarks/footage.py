@@ -148,7 +148,12 @@ def h264(frames: list[np.ndarray], fps: int, preset: str, bit_rate: int = CROSSF
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", fps, options={"preset": preset})
-        stream.height, stream.width, stream.pix_fmt, stream.bit_rate = *frames[0].shape[:2], "yuv420p", bit_rate
+        (
+            stream.codec_context.height,
+            stream.codec_context.width,
+            stream.codec_context.pix_fmt,
+            stream.codec_context.bit_rate,
+        ) = *frames[0].shape[:2], "yuv420p", bit_rate
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

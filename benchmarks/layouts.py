@@ -13,7 +13,7 @@ from typing import Any, Literal
 from rich.console import Console
 from rich.table import Table
 
-from agents.settings import WorldSettings as AgentSettings
+from agents.settings import TrainSettings
 from world_model.data import Store, is_held_out
 from world_model.data.prepare import PrepareSettings, prepare
 from world_model.evaluation.settings import EvaluateSettings
@@ -74,7 +74,7 @@ def run_layout(layout: Layout, settings: LayoutSettings) -> dict[str, Any]:
         Image.fromarray(_goal(clips)).save(goal)
         lengths: dict[str, Any] = {"steps": settings.agent_steps, "episodes": settings.episodes, "evaluations": 0}
         resume = (agent / "settings.json").exists()
-        train_agent(AgentSettings(world=str(world), goal=goal, out=agent, resume=resume, **lengths, **shared))
+        train_agent(TrainSettings(world=str(world), goal=goal, out=agent, resume=resume, **lengths, **shared))
     figures, result = read_json(report / "report.json"), read_json(agent / "result.json")
     return {
         "frames": sum(info.length for info in clips.clips if not is_held_out(info)),

@@ -48,7 +48,7 @@ class PrepareBenchmark:
 def decode(video: Path) -> int:
     """No colour conversion, no resizing and no writing. One thread a process is fastest when every core has one."""
     with av.open(str(video)) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         return sum(1 for _ in container.decode(video=0))
 
 

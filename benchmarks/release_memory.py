@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.capped import cap_memory
 from world_model.release.random import random_release
 from world_model.rollout import roll_out
 from world_model.runtime.cli import run
@@ -31,8 +32,7 @@ class Settings:
 
 def measure(settings: Settings) -> list[dict[str, Any]]:
     device = resolve_device("cuda")
-    total = torch.cuda.get_device_properties(device).total_memory
-    torch.cuda.set_per_process_memory_fraction(min(1.0, settings.limit_gib * GIB / total), device)
+    cap_memory(settings.limit_gib)
     world = random_release(device, torch.bfloat16)
     world = replace(world, config=replace(world.config, sigmas=world.config.sigmas[: settings.steps]))
     step_frames = LATENTS_PER_STEP * world.codec.frames_per_latent

@@ -22,7 +22,7 @@ def _discrete_pads() -> np.ndarray:
     moves: tuple[dict[int, float], ...] = ({}, {LY: -1}, {LY: 1}, {LX: -1}, {LX: 1})
     turns: tuple[dict[int, float], ...] = ({}, {RX: -0.25}, {RX: 0.25}, {RX: -1}, {RX: 1})
     combined = [move | turn | fire for fire, move, turn in product(({}, {FIRE: 1}), moves, turns)]
-    alone: list[dict[int, float]] = [{RY: -0.5}, {RY: 0.5}, *({button: 1} for button in range(FIRE + 1, BUTTONS.stop))]
+    alone = [{RY: -0.5}, {RY: 0.5}, *({button: 1.0} for button in range(FIRE + 1, BUTTONS.stop))]
     return np.array(
         [[held.get(control, 0) for control in range(len(CONTROLS))] for held in combined + alone], np.float32
     )

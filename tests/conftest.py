@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Test workers share the cores, and tiny tensors gain nothing from more threads. Subprocesses inherit this.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -13,6 +14,11 @@ from world_model.data.reading import Reading
 from world_model.pad import FIRE, RX
 from world_model.training.settings import WorldSettings
 from world_model.training.train import train
+
+
+def pytest_configure():
+    # A shell's background jobs ignore Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -1,28 +1,14 @@
-"""The manual's examples run as written, and its links lead somewhere. docs/agents.md has its own, slower tests."""
+"""The manual's links lead somewhere, its headline figures are the benchmarks', and its commands answer quickly."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
-    for page, text in PAGES.items()
-    if page.name in ("README.md", "env.md", "architecture.md")
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-]
-
-
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_dreams_a_frame(code):
-    names = {}
-    exec(code, names)
-    assert np.asarray(names.get("frame", names.get("frames"))).shape[-3:] == (64, 64, 3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
 """The dream that a run's settings name: its envs, and whole episodes played in them."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -69,11 +70,11 @@ class Dreams:
     def reward_unit(self) -> float:
         return 1.0 if self.has_own_reward else usual_payment(self.world.config.payments)
 
-    def make(self, rows: int, length: int = 0) -> VectorEnv:
-        """Dreams of `length` steps from anywhere in an episode, or whole episodes if it is 0."""
-        where: dict[str, Any] = (
-            {} if self.settings.image else {"task": self.tasks, "starts": "anywhere" if length else "episode"}
-        )
+    def make(self, rows: int, length: int = 0, store: Path | None = None) -> VectorEnv:
+        """Dreams of `length` steps from anywhere in an episode or in `store`, or whole episodes if it is 0."""
+        where: dict[str, Any] = {"task": self.tasks, "starts": "anywhere" if length else "episode"}
+        if store or self.settings.image:
+            where = {"starts": store or "episode"}
         batched: dict[str, Any] = {
             "tensors": True,
             "autoreset_mode": "SameStep",

@@ -135,7 +135,7 @@ def _training_envs(settings: TrainSettings, arena: Arena) -> VectorEnv:
     if arena.dreams:
         world = arena.dreams.world
         require_room(settings.envs, BYTES_PER_ENV, world.config.frame_size, world.device)
-        return arena.dreams.make(settings.envs, settings.dream_length or 0)
+        return arena.dreams.make(settings.envs, settings.dream_length or 0, settings.starts)
     assert arena.game is not None
     if arena.game.tasks:
         return gymnasium.make_vec(BUNDLED_ID, settings.envs, task=arena.tasks, autoreset_mode="SameStep")

@@ -37,7 +37,7 @@ def _play(
     rng, held, marks, frames, over = np.random.default_rng(seed), [], [], 0, True
     with av.open(str(video), "w", format="mp4") as container:
         stream = container.add_stream("libx264", FPS, options={"preset": "veryfast", "threads": "1"})
-        (stream.height, stream.width), stream.pix_fmt = SCREEN, "yuv420p"
+        (stream.codec_context.height, stream.codec_context.width), stream.codec_context.pix_fmt = SCREEN, "yuv420p"
         for tic in range(round(minutes * 60 * TICS_A_SECOND)):
             if over:
                 frame, info = game.reset(seed=int(rng.integers(2**31)))

@@ -102,6 +102,8 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
             raise InputError(f"guidance must be a finite number, got {guidance}")
         if image is not None and (task is not None or starts != "episode"):
             raise InputError("image says where dreams begin, so it goes with neither task nor starts")
+        if isinstance(starts, Path) and task is not None:
+            raise InputError("A store as starts says where dreams begin, so it does not go with task")
         has_own_reward, self._decodes = reward is not None or goal is not None, observation == "frames"
         if has_own_reward and not self._decodes:
             raise InputError("A reward of your own looks at frames, so it cannot go with observation='latents'")

@@ -21,7 +21,7 @@ KEY = (
 )
 
 
-def write_report(figures: dict[str, Any], pictures: bool = True) -> str:
+def as_markdown(figures: dict[str, Any], pictures: bool = True) -> str:
     def picture(name: str) -> list[str]:
         return [f"![{name}]({name})"] * pictures
 

@@ -14,7 +14,7 @@ from world_model.evaluation.controls import judge_controls
 from world_model.evaluation.dino import Dino
 from world_model.evaluation.dreamer import Dreamer
 from world_model.evaluation.reel import load_reel
-from world_model.evaluation.report import write_report
+from world_model.evaluation.report import as_markdown
 from world_model.evaluation.settings import BENCHMARK_DINO, EvaluateSettings
 from world_model.evaluation.verdict import judge
 from world_model.loading import load_world
@@ -43,8 +43,8 @@ def evaluate(settings: EvaluateSettings, world: World | None = None) -> dict[str
         figures = {"format_version": FORMAT_VERSION, "settings": portable(asdict(settings) | named, out)}
         figures |= _measure(Dreamer(world, reel, settings), folder)
         write_json(folder / "report.json", figures)
-        (folder / "report.md").write_text(write_report(figures), encoding="utf-8")
-    console.print(Markdown(write_report(figures, pictures=False)))
+        (folder / "report.md").write_text(as_markdown(figures), encoding="utf-8")
+    console.print(Markdown(as_markdown(figures, pictures=False)))
     console.print(printable(f"The report and its pictures: {out / 'report.md'}"), soft_wrap=True)
     return json.loads((out / "report.json").read_bytes())
 

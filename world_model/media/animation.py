@@ -27,7 +27,11 @@ def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray]
         nonlocal shape
         height, width = _checked(frame).shape[:2]
         if not shape:
-            shape, stream.height, stream.width = frame.shape, height + height % 2, width + width % 2
+            shape, stream.codec_context.height, stream.codec_context.width = (
+                frame.shape,
+                height + height % 2,
+                width + width % 2,
+            )
         if frame.shape != shape:
             raise InputError(f"Expected every frame to have shape {shape}, got {frame.shape}")
         even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
@@ -35,7 +39,7 @@ def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray]
 
     with atomic(Path(path)) as partial, av.open(str(partial.absolute()), "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": "17"})
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.pix_fmt = "yuv420p"
         yield add
         if not shape:
             raise InputError(NO_FRAMES)

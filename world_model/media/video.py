@@ -41,9 +41,9 @@ class Video:
                 if not container.streams.video or container.streams.video[0].codec_context is None:
                     raise InputError("The file holds no video that can be decoded")
                 stream = container.streams.video[0]
-                if stream.width * stream.height > MAX_PIXELS:
-                    raise InputError(f"The video is {stream.width}x{stream.height}, which is larger than 8K")
-                self.frame_size = (stream.height, stream.width)
+                self.frame_size = height, width = stream.codec_context.height, stream.codec_context.width
+                if height * width > MAX_PIXELS:
+                    raise InputError(f"The video is {width}x{height}, which is larger than 8K")
                 self._pixel_shape = float(stream.sample_aspect_ratio or 1)
                 # Trimming without re-encoding leaves packets that are decoded but never shown.
                 stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
@@ -66,7 +66,7 @@ class Video:
         try:
             with self._open() as container:
                 stream = container.streams.video[0]
-                stream.thread_count, stream.thread_type = threads, "AUTO"
+                stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
                 # By default FFmpeg paints over damage, and the smears would be learned as play.
                 stream.codec_context.options = {"err_detect": "explode"}
                 for frame in container.decode(stream):
@@ -96,7 +96,7 @@ class Video:
         source = io.BytesIO(self._source) if isinstance(self._source, bytes) else str(self._source.absolute())
         # These containers only: a playlist named as a video would have FFmpeg open the addresses in it.
         options = {"format_whitelist": "mov,matroska,avi"}
-        return av.open(source, "r", container_options=options, metadata_errors="replace")
+        return av.open(source, "r", container_options=options)
 
 
 class _Scaler:

@@ -14,6 +14,7 @@ from world_model.model.action_module import zeroed
 
 FINE = 4  # pixels to a side of the finest cell that is convolved
 OVERLAY_GAIN = 10  # Each pixel of the overlay has a single weight, which must travel far in a short run.
+DECISIVENESS, FAINTEST_PAINT = 4, 0.35
 
 
 class Glance(NamedTuple):
@@ -83,24 +84,29 @@ class Mover(nn.Module):
         x, frame = x.permute(0, 2, 3, 1), glance.frame
         motion, paint = self.motion(x).float().permute(0, 3, 1, 2), self.paint(x).float().unflatten(3, (4, FINE, FINE))
         colour, amount = paint.permute(0, 3, 1, 4, 2, 5).reshape(len(x), 4, *frame.shape[2:]).split(3, 1)
-        flow, stays = 0.05 * motion[:, :2], _enlarged(motion[:, 2:], frame) + OVERLAY_GAIN * self.overlay
-        moved = warp(frame, glance.turn + flow, "bicubic").lerp(frame, stays.sigmoid())
+        flow, stays = 0.05 * motion[:, :2], _enlarged(motion[:, 2:], frame) + self.overlay_logits()
         repainted = (amount - 2).sigmoid()
+        if not self.training:  # A little of every choice is the best guess of one frame, and a fog after four.
+            stays, repainted = DECISIVENESS * stays, repainted * (repainted > FAINTEST_PAINT)
+        moved = warp(frame, glance.turn + flow, "bicubic").lerp(frame, stays.sigmoid())
         return Drawing(moved.lerp(colour - 2, repainted).clamp(-4, 4), repainted, glance.turn, flow)
 
     def turned(self, frame: Tensor, turn: Tensor) -> Tensor:
-        return warp(frame, turn, "bilinear").lerp(frame, (OVERLAY_GAIN * self.overlay.float()).sigmoid())
+        return warp(frame, turn, "bilinear").lerp(frame, self.overlay_logits().sigmoid())
+
+    def overlay_logits(self) -> Tensor:
+        return OVERLAY_GAIN * self.overlay.float()
 
     def _turn(self, sticks: Tensor) -> Tensor:
         """A camera that turns moves the picture by a field that is quadratic in the place, whatever it shows."""
-        x, y = _places(*self.places.shape[1:3], sticks.device)
+        x, y = _places(self.places.shape[1:3], sticks.device)
         weights = self.camera(torch.cat([sticks.flatten(1), sticks[:, -1].square()], 1)).float().view(-1, 2, 5, 1, 1)
         return (weights * torch.stack([x**0, x, y, x * x, x * y])).sum(2)
 
 
 def warp(frames: Tensor, flow: Tensor, mode: str) -> Tensor:
     """`flow`, (n, 2, h, w) at any size, says how far away each new pixel comes from, in halves of the frame."""
-    sources = _enlarged(flow, frames) + torch.stack(_places(*frames.shape[2:], flow.device))
+    sources = _enlarged(flow, frames) + torch.stack(_places(frames.shape[2:], flow.device))
     return F.grid_sample(frames, sources.permute(0, 2, 3, 1), mode, "border", align_corners=False)
 
 
@@ -114,6 +120,6 @@ def _enlarged(field: Tensor, like: Tensor) -> Tensor:
         return down.T @ (field @ across)
 
 
-def _places(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...]:
+def _places(size: torch.Size, device: torch.device) -> tuple[Tensor, ...]:
     """The centres of the cells, from -1 to 1: x, then y."""
-    return torch.meshgrid(*((2 * torch.arange(n, device=device) + 1) / n - 1 for n in (columns, rows)), indexing="xy")
+    return torch.meshgrid(*((2 * torch.arange(n, device=device) + 1) / n - 1 for n in size[::-1]), indexing="xy")

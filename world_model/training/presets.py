@@ -16,6 +16,7 @@ class Preset:
     steps: int = 30_000
     codec_steps: int = 12_000
     batch_size: int = 128
+    cpu_batch_size: int = 8
     clip_length: int = 16
     learning_rate: float = 3e-3
     one_pass_share: float = 0.5
@@ -25,7 +26,7 @@ class Preset:
         """An upper estimate of what a clip keeps for the backward pass, in mixed precision and without compilation."""
         model, draws = self.transformer, 2 if self.one_pass_share else 1
         tokens = draws * self.clip_length * frame_size[0] * frame_size[1] // 16**2
-        return int(tokens * model["num_layers"] * (100 * model["dim"] + 4 * model["ffn_dim"]))
+        return int(tokens * model["num_layers"] * (110 * model["dim"] + 4 * model["ffn_dim"]))
 
 
 def _size(dim: int, ffn_dim: int, num_heads: int, num_layers: int) -> dict[str, Any]:
@@ -46,7 +47,8 @@ PRESETS: dict[PresetName, Preset] = {
     "moving": Preset(
         STREAMING | _size(64, 128, 2, 1) | {"causal_window": 3, "mover_width": 32},
         steps=10_000,
-        batch_size=16,
+        batch_size=64,
+        cpu_batch_size=16,
         clip_length=3,
         learning_rate=5e-3,
         one_pass_share=1.0,
@@ -83,4 +85,5 @@ PRESETS: dict[PresetName, Preset] = {
 
 def preset_of_width(dim: int) -> PresetName:
     """The preset whose recipe is safe for a model of this width: the smallest that is no narrower."""
-    return next((name for name, preset in PRESETS.items() if preset.transformer["dim"] >= dim), "release")
+    wide_enough = (name for name, preset in PRESETS.items() if preset.transformer["dim"] >= dim and name != "moving")
+    return next(wide_enough, "release")

@@ -39,7 +39,7 @@ class WorldSettings:
     minutes: float | None = None
     """Fit the schedule into this much training time. Encoding the data and compiling come on top."""
     batch_size: int | None = None
-    """Clips in a step, over all ranks. The default is at most 8 on a CPU, and what fits on a single GPU."""
+    """Clips in a step, over all ranks. The default is 8 on a CPU (16 for "moving"), and what fits on a single GPU."""
     accumulate: int = 1
     """Split each rank's share of a step into this many passes."""
     clip_length: int | None = None
@@ -93,8 +93,8 @@ class WorldSettings:
     def recipe(self, on_cpu: bool) -> Preset:
         """The preset, with what these settings change in it."""
         preset = PRESETS[self.preset or "bundled"]
-        if on_cpu and self.preset != "moving":
-            preset = replace(preset, batch_size=min(preset.batch_size, 8))
+        if on_cpu:
+            preset = replace(preset, batch_size=preset.cpu_batch_size)
         if self.init is not None:
             # Adapters and new action modules start at zero, and would barely move at a large backbone's rate.
             slowest = 0 if self.tune == "all" else 1e-4

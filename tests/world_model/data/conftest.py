@@ -34,7 +34,10 @@ def video(frames, fps=20, milliseconds=None, container="mp4", rotation=0, pixel_
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
         stream = output.add_stream("libx264", fps, options={"crf": "4", "preset": "veryfast", "threads": "1"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv444p"
+        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = (
+            *frames.shape[1:3],
+            "yuv444p",
+        )
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
         if milliseconds is not None:
             stream.codec_context.time_base = Fraction(1, 1000)

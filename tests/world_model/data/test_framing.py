@@ -59,7 +59,7 @@ def test_a_controller_overlay_is_painted_over(tmp_path, make):
 def test_colours_are_what_a_video_player_shows(tmp_path, yuv, layout, tags, expected):
     with av.open(str(tmp_path / "a.mp4"), "w") as file:
         stream = file.add_stream("libx264", 30, options={"preset": "ultrafast", "qp": "1"})
-        stream.width, stream.height, stream.pix_fmt = 1280, 720, layout
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 1280, 720, layout
         frame, kind = av.VideoFrame(1280, 720, layout), np.dtype(np.uint16 if tags else np.uint8)
         for plane, value in zip(frame.planes, yuv, strict=True):
             plane.update(np.full(plane.buffer_size // kind.itemsize, value, kind).tobytes())
@@ -68,3 +68,11 @@ def test_colours_are_what_a_video_player_shows(tmp_path, yuv, layout, tags, expe
         file.mux(stream.encode(frame)), file.mux(stream.encode())
     (tmp_path / "a.csv").write_text("RX\n0\n")
     np.testing.assert_allclose(next(read_clips(tmp_path)).frames[0, 360, 640], expected, atol=4)
+
+
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path, make):
+    make.own(tmp_path / "a.mp4")
+    content = (tmp_path / "a.mp4").read_bytes()
+    assert b"VideoHandler" in content
+    (tmp_path / "a.mp4").write_bytes(content.replace(b"VideoHandler", "Vidéo écran!".encode("latin-1")))
+    assert sum(map(len, read_clips(tmp_path))) == 20

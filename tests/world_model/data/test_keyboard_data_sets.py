@@ -50,7 +50,8 @@ def test_owl_control(tmp_path, make):
     ]
     events += [(0.5, "KEYBOARD", [65, False]), (0.71, "MOUSE_BUTTON", [1, True]), (0.71, "MOUSE_BUTTON", [1, False])]
     events += [(1, "KEYBOARD", [87, True]), (1.52, "MOUSE_MOVE", [9, -3]), (1.6, "SCROLL", [120]), (2, "VIDEO_END", [])]
-    write_owl(tmp_path, make, sorted(events + [(1 + tick / 200, "MOUSE_MOVE", [0, 0]) for tick in range(50)]))
+    events += [(1 + tick / 200, "MOUSE_MOVE", [0, 0]) for tick in range(50)]
+    write_owl(tmp_path, make, sorted(events, key=lambda event: event[0]))
     black, clip = read_clips(tmp_path)
     assert (
         len(black) == 5 and not black.known[:4].any() and clip.scene == "doom.exe" and "private" not in repr(clip.info)

@@ -106,7 +106,7 @@ def test_a_skipped_video_leaves_nothing(plan, source, make):
 def test_a_video_cut_between_key_frames_yields_no_frame(tmp_path, make):
     with av.open(str(tmp_path / "a.mkv"), "w") as file:
         stream = file.add_stream("libx264", 20, options={"g": "10", "bf": "0", "sc_threshold": "0"})
-        stream.height, stream.width = 32, 48
+        stream.codec_context.height, stream.codec_context.width = 32, 48
         frames = (av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in make.numbered_frames(40))
         file.mux([packet for frame in (*frames, None) for packet in stream.encode(frame)][3:])
     (tmp_path / "a.csv").write_text("RX,done\n" + "0,1\n" * 37)
@@ -117,7 +117,7 @@ def test_a_video_cut_between_key_frames_yields_no_frame(tmp_path, make):
 def test_a_dropped_frame_does_not_change_the_rate(tmp_path, make):
     with av.open(str(tmp_path / "a.mkv"), "w") as file:
         stream = file.add_stream("libx264", 60)
-        stream.height, stream.width = 32, 48
+        stream.codec_context.height, stream.codec_context.width = 32, 48
         for number, pixels in enumerate(make.numbered_frames(60)):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = number + (number >= 30)

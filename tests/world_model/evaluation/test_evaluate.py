@@ -52,7 +52,7 @@ def record(path, seed, split):
 class ToyWorld:
     """Its own codec and stepper too. Latents are the frames themselves; `rewire` changes the pad on its way in."""
 
-    device, capturable, object_head = torch.device("cpu"), True, True
+    device, capturable, object_channels = torch.device("cpu"), True, 1
     config = WorldConfig(8, (SIDE, SIDE), (1,), reward_range=(0, 1), has_endings=True)
     transformer = SimpleNamespace(config=SimpleNamespace(frames_per_latent=1, past_latents=1))
 

@@ -8,7 +8,7 @@ from world_model import load_world
 from world_model.config import WorldConfig
 from world_model.data import Clip, StoreWriter
 from world_model.model.codec import FrameCodec
-from world_model.pad import BUTTONS, LT
+from world_model.pad import AIM, BUTTONS
 from world_model.release.random import random_transformer
 from world_model.runtime.optimizers import Muon
 from world_model.stepping.causal import CausalStepper
@@ -27,7 +27,8 @@ CLIPS, LENGTH, CHANNELS = 3, 10, 4  # longer than the window, so that the ring w
 def model(monkeypatch):
     monkeypatch.setattr(objective, "compute_dtype", lambda device: torch.float32)
     torch.manual_seed(0)
-    shape = {"latent_channels": CHANNELS, "frames_per_latent": 1, "grid": (2, 2), "text_dim": None, "outcomes": True}
+    shape = {"latent_channels": CHANNELS, "frames_per_latent": 1, "grid": (2, 2), "text_dim": None}
+    shape |= {"outcomes": True, "null_action": True}
     return random_transformer(torch.device("cpu"), torch.float32, **PRESETS["tiny"].transformer, **shape)
 
 
@@ -51,7 +52,10 @@ def test_frames_rolled_out_in_training_are_the_steppers(model, monkeypatch):
     batch, noise = clips(True), torch.randn(CLIPS, CHANNELS, LENGTH, 4, 4)
     latents = batch.latents.transpose(1, 2)
     real_past = latents[:, :, :-1].unfold(2, 2, 1).movedim(-1, 1).flatten(1, 2)
-    inputs, scorer = Inputs(batch, latents, None, None, batch.keys), WorldObjective(model, ObjectiveSettings(0, 1, 0, ()))
+    inputs, scorer = (
+        Inputs(batch, latents, batch.known, None, batch.keys),
+        WorldObjective(model, ObjectiveSettings(0, 1, 0, ())),
+    )
     pasts = scorer._roll_out(inputs, noise, real_past, batch.blind)
 
     stepper = CausalStepper(model, FrameCodec(CHANNELS), WorldConfig(10, (32, 32), (1.0,)), CLIPS, 1, None, False)
@@ -69,14 +73,14 @@ def test_a_world_learns_death_from_the_picture_and_the_input_together(tmp_path):
             lit, aims = rng.random((2, 12)) < 0.6
             length = 1 + int(np.argmax([*(lit & aims)[:-1], True]))
             frames, actions = np.zeros((12, 16, 16, 3), np.uint8), np.zeros((12, 10), np.float32)
-            frames[lit], actions[aims, LT] = 200, 1
+            frames[lit], actions[aims, AIM] = 200, 1
             died = bool((lit & aims)[length - 1])
             writer.add(Clip(frames[:length], actions[:length], 10, str(index), split="train", terminated=died))
     settings = WorldSettings((tmp_path / "store",), tmp_path / "run", preset="moving", previews=0, device="cpu")
-    world = load_world(train(replace(settings, steps=120, batch_size=8)))
+    world = load_world(train(replace(settings, steps=150, batch_size=8, learning_rate=0.015, action_dropout=0)))
     pictures = torch.tensor([0, 0, 200, 200], dtype=torch.uint8).view(4, 1, 1, 1, 1).expand(-1, -1, 16, 16, 3)
     actions, keys, stepper = torch.zeros(4, 1, 10), torch.arange(4), world.stepper(4)
-    actions[1::2, :, LT] = 1
+    actions[1::2, :, AIM] = 1
     stepper.reset(keys >= 0, world.start_from(pictures), keys)
     torch.testing.assert_close(stepper.step(actions).death, torch.tensor([0.0, 0, 0, 1]), atol=0.2, rtol=0)
 

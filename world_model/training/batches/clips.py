@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from world_model.data import is_held_out
-from world_model.pad import LX, RX
+from world_model.pad import SIDEWAYS
 from world_model.training.batches.captions import CaptionCache
 from world_model.training.batches.latent_cache import LatentCache
 
@@ -123,5 +123,5 @@ class ClipSampler:
 def mirrored(batch: ClipBatch) -> ClipBatch:
     """Every other clip of a `PixelCodec`'s latents is flipped in place, with its sticks. That doubles the footage."""
     batch.latents[::2] = batch.latents[::2].flip(-1)
-    batch.actions[::2, :, [LX, RX]] *= -1
+    batch.actions[::2, :, SIDEWAYS] *= -1
     return batch

@@ -42,7 +42,7 @@ class _Groups(Dataset[dict[str, Tensor] | InputError]):
             "known": np.ones((len(clip), len(CONTROLS)), bool),
             "rewards": np.zeros(len(clip), np.float32),
             "masks": np.zeros(clip.frames.shape[:3], bool),
-            "blind": np.ones(len(clip), bool),
+            "blind": np.zeros(len(clip), bool),
         }
         return unlabelled | clip.arrays()
 

@@ -14,7 +14,7 @@ from world_model.release import is_release
 from world_model.release.vae import VAE_FILE, read_release_vae
 from world_model.release.wan import load_wan_vae
 from world_model.runtime.devices import compute_dtype
-from world_model.runtime.errors import InputError
+from world_model.runtime.errors import InputError, flag
 from world_model.runtime.hub import locate
 from world_model.training.batches.corpus import Corpus
 from world_model.training.presets import CAUSAL, preset_of_width
@@ -31,7 +31,7 @@ def open_base(settings: WorldSettings, device: torch.device) -> tuple[World | No
     if encoder:
         locate(encoder, ENCODER_FILES)  # The user named it, so it may be fetched.
     if settings.init is None:
-        return None, replace(settings, preset=settings.preset or "bundled", text_encoder=encoder)
+        return None, _checked(replace(settings, preset=settings.preset or "bundled", text_encoder=encoder))
     with torch.random.fork_rng(devices=[]):  # A Wan checkpoint gets new action modules.
         torch.default_generator.manual_seed(settings.seed)
         base = load_base(settings.init, torch.float32 if settings.tune == "all" else compute_dtype(device))
@@ -41,8 +41,19 @@ def open_base(settings: WorldSettings, device: torch.device) -> tuple[World | No
     own_encoder = base.config.text_encoder
     if own_encoder == str(locate(settings.init).resolve()):
         own_encoder = _lasting_name(settings.init)
-    preset = settings.preset or preset_of_width(config.dim)
-    return base, replace(settings, preset=preset, text_encoder=encoder or own_encoder)
+    if settings.preset is not None and (settings.preset == "moving") != bool(config.mover_width):
+        raise InputError(f"--init is not a world of the kind that --preset {settings.preset} makes")
+    preset = settings.preset or ("moving" if config.mover_width else preset_of_width(config.dim))
+    return base, _checked(replace(settings, preset=preset, text_encoder=encoder or own_encoder))
+
+
+def _checked(settings: WorldSettings) -> WorldSettings:
+    for name in ("codec", "one_pass_share", "rollout_share") if settings.preset == "moving" else ():
+        if getattr(settings, name) != getattr(WorldSettings, name):
+            raise InputError(
+                f"A moving world works on pixels, in one pass from real frames: {flag(name)} does not apply"
+            )
+    return settings
 
 
 def borrow_codec(source: str, device: torch.device) -> Codec:

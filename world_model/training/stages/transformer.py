@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from world_model.config import WorldConfig
 from world_model.data import is_held_out
 from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
+from world_model.pad import goes_both_ways
 from world_model.runtime.devices import compute_dtype, mixed_precision
 from world_model.runtime.errors import InputError
 from world_model.runtime.memory import free_bytes
@@ -66,6 +68,11 @@ class WorldTraining:
         caches = self._encode()
         sampler = partial(ClipSampler, caches, footage.shares, self.model.config, recipe.clip_length, captions)
         self.sampler, self.held_out = sampler(), sampler(held_out=True)
+        self.mirrors = self.model.mover is not None and goes_both_ways(
+            np.concatenate([cache.records["actions"][:, 0] for cache in caches])
+        )
+        rolls_out = self.model.mover is None and any(cache.records["blind"].any() for cache in caches)
+        self.settings = settings = replace(settings, rollout_share=settings.rollout_share * rolls_out)
         one_pass = self.one_pass_from < 1
         self.config = world_config(self.model, meaning, base, recipe.clip_length, one_pass, settings.text_encoder)
         self.held_out_losses: dict[str, float] = {}
@@ -166,9 +173,7 @@ class WorldTraining:
 
     def _batch(self, sampler: ClipSampler, step: int) -> ClipBatch:
         batch = sampler.batch(self.settings.seed, step, self.recipe.batch_size, self.ranks.rank, self.ranks.size)
-        import os
-
-        if self.model.mover is not None and sampler is self.sampler and os.environ.get("MIRROR", "1") == "1":
+        if self.mirrors and sampler is self.sampler:
             batch = mirrored(batch)
         # Pinned, the upload does not wait for the GPU, so the next batch is cut while this one trains.
         return ClipBatch(*(part.pin_memory() for part in batch)) if self.ranks.device.type == "cuda" else batch
