@@ -1,6 +1,6 @@
 """The exam: from footage of a stock ViZDoom scenario alone, does `learn.py` give an agent that plays it well?
 
-    python -m benchmarks.exam film learn score report
+    python -m benchmarks.exam film baselines learn score controls report
     python -m benchmarks.exam tune      # where the filmed player stands between random play and its flawless self
 
 Each stage skips what is done. `learn.py` gets the videos, logs and marks, and no option but `--minutes`.
@@ -8,9 +8,9 @@ Each stage skips what is done. `learn.py` gets the videos, logs and marks, and n
 
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import tyro
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agents.policy import PadPolicy
 
 Name = Literal["deadly_corridor", "health_gathering_supreme", "predict_position", "take_cover"]
-Stage = Literal["tune", "film", "learn", "score", "report"]
+Stage = Literal["tune", "film", "baselines", "learn", "score", "controls", "report"]
 SCORING_SEED = 1000
 TEMPERATURES = (1.0, 0.5, 0.25)
 ROWS = {
@@ -33,6 +33,8 @@ ROWS = {
     "plain_clone": "Best plain clone",
     "weighted_clone": "Best weighted clone",
     "agent": "**`learn.py`**",
+    "dreamed": "Its studied policy after PPO in its world, whatever the verdict",
+    "still": "The same in a still world",
 }
 
 
@@ -40,13 +42,15 @@ ROWS = {
 class ExamSettings:
     """Films stock scenarios as a user would, runs learn.py on the files, and scores its agent beside the baselines."""
 
-    stages: tyro.conf.Positional[tuple[Stage, ...]] = ("film", "learn", "score", "report")
+    stages: tyro.conf.Positional[tuple[Stage, ...]] = get_args(Stage)[1:]
     games: tuple[Name, ...] = ("deadly_corridor", "health_gathering_supreme", "predict_position", "take_cover")
     minutes: float = 20
     """For learn.py."""
     footage_minutes: float | None = None
     """By default 30, and 100 of take_cover."""
     episodes: int = 50
+    control_steps: int = 40_000
+    """Of PPO in the learned and in the still world."""
     runs: Path = Path("runs/exam")
     results: Path = Path(__file__).parent / "results" / "exam.json"
 
@@ -58,7 +62,6 @@ def exam(settings: ExamSettings) -> None:
     from benchmarks.stock.filming import film
     from benchmarks.stock.game import SCENARIOS
 
-    results = read_json(settings.results) if settings.results.exists() else {}
     for name in settings.games:
         footage, out = settings.runs / name / "footage", settings.runs / name / f"learned-in-{settings.minutes:g}"
         minutes = settings.footage_minutes or SCENARIOS[name].minutes
@@ -66,23 +69,41 @@ def exam(settings: ExamSettings) -> None:
             _tune(name, settings.episodes)
         if "film" in settings.stages:
             film(name, footage, minutes)
+        if "baselines" in settings.stages and "recorded" not in _read(settings).get(name, {}):
+            _note(settings, name, _baselines(name, settings.episodes))
         if "learn" in settings.stages and not (out / "result.json").exists():
             command = ["-m", "agents.learn", str(footage), "--out", str(out), "--minutes", str(settings.minutes)]
             subprocess.run([sys.executable, *command], check=True)
         if "score" in settings.stages:
             learned = read_json(out / "result.json")
-            facts = {key: learned[key] for key in ("world", "steps", "pull", "is_clone", "seconds", "hardware")}
-            results[name] = {"minutes": settings.minutes, "footage_minutes": minutes, **facts}
-            results[name] |= _score(name, out, settings.episodes)
-            write_json(settings.results, results)
+            facts = {key: learned[key] for key in ("world", "steps", "pull", "seconds", "hardware")}
+            facts |= {"minutes": settings.minutes, "footage_minutes": minutes}
+            _note(settings, name, facts | _score(name, out, settings.episodes))
+        if "controls" in settings.stages:
+            from benchmarks.stock.controls import trained_controls
+
+            for row, player in trained_controls(out, settings.control_steps):
+                _note(settings, name, {row: {"returns": play(name, player, settings.episodes)}})
     if "report" in settings.stages:
-        print(table(results))
+        print(table(_read(settings)))
+
+
+def _read(settings: ExamSettings) -> dict[str, Any]:
+    return read_json(settings.results) if settings.results.exists() else {}
+
+
+def _note(settings: ExamSettings, name: str, figures: dict[str, Any]) -> None:
+    """Read anew, since another process may be examining another game."""
+    results = _read(settings)
+    write_json(settings.results, results | {name: results.get(name, {}) | figures})
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = [["Real-game score [95% interval]", *results], ["---", *["--:"] * len(results)]]
-    lines += [[title, *(_interval(game[row]["returns"]) for game in results.values())] for row, title in ROWS.items()]
-    lines.append(["The world's verdict", *(game["world"]["verdict"] for game in results.values())])
+    games = [results[name] for name in sorted(results)]
+    lines = [["Real-game score [95% interval]", *sorted(results)], ["---", *["--:"] * len(games)]]
+    for row, title in ROWS.items():
+        lines.append([title, *(_interval(game[row]["returns"]) if row in game else "" for game in games)])
+    lines.append(["The world's verdict", *(game.get("world", {}).get("verdict", "") for game in games)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -119,38 +140,45 @@ def _tune(name: str, episodes: int) -> None:
     )
 
 
-def _score(name: str, out: Path, episodes: int) -> dict[str, Any]:
+def _best(name: str, players: dict[str, Any], episodes: int) -> dict[str, Any]:
     """The baselines may be picked by the real game, and the agent may not."""
-    import torch
+    played = {title: play(name, player, episodes) for title, player in players.items()}
+    means = {title: float(np.mean(returns)) for title, returns in played.items()}
+    winner = max(means, key=means.__getitem__)
+    return {"returns": played[winner], "best": winner, "means": means}
 
+
+def _baselines(name: str, episodes: int) -> dict[str, Any]:
     from agents.players import BLIND_PATTERNS, RandomPlayer
-    from agents.policy import PolicyPlayer
-    from agents.policy.files import load_policy
-    from agents.training.cloning import CloneRecipe, clone_footage
     from benchmarks.stock.game import SCENARIOS
     from benchmarks.stock.person import Person
     from benchmarks.stock.players import MORE_PATTERNS
+
+    return {
+        "random": {"returns": play(name, RandomPlayer(), episodes)},
+        "blind": _best(name, BLIND_PATTERNS | MORE_PATTERNS, episodes),
+        "recorded": {"returns": play(name, Person(name, SCENARIOS[name].flaws), episodes)},
+    }
+
+
+def _score(name: str, out: Path, episodes: int) -> dict[str, Any]:
+    import torch
+
+    from agents.policy import PolicyPlayer
+    from agents.policy.files import load_policy
+    from agents.training.cloning import CloneRecipe, clone_footage
     from world_model.runtime.hub import CLONE_FILE
 
-    def best(players: dict[str, Any]) -> dict[str, Any]:
-        played = {title: play(name, player, episodes) for title, player in players.items()}
-        means = {title: float(np.mean(returns)) for title, returns in played.items()}
-        winner = max(means, key=means.__getitem__)
-        return {"returns": played[winner], "best": winner, "means": means}
-
-    def at_each_temperature(clone: "PadPolicy") -> dict[str, Any]:
+    def at_its_best(clone: "PadPolicy") -> dict[str, Any]:
         copies = {f"temperature {temperature}": clone.on_cpu() for temperature in TEMPERATURES}
         for copy, temperature in zip(copies.values(), TEMPERATURES, strict=True):
             copy.temperature = temperature
-        return {title: PolicyPlayer(copy) for title, copy in copies.items()}
+        return _best(name, {title: PolicyPlayer(copy) for title, copy in copies.items()}, episodes)
 
-    plain = clone_footage([out / "store"], torch.device("cpu"), recipe=replace(CloneRecipe(), favour=0))
+    plain = clone_footage([out / "store"], torch.device("cpu"), recipe=CloneRecipe(favour=0))
     return {
-        "random": {"returns": play(name, RandomPlayer(), episodes)},
-        "blind": best(BLIND_PATTERNS | MORE_PATTERNS),
-        "recorded": {"returns": play(name, Person(name, SCENARIOS[name].flaws), episodes)},
-        "plain_clone": best(at_each_temperature(plain)),
-        "weighted_clone": best(at_each_temperature(load_policy(out / CLONE_FILE)[0])),
+        "plain_clone": at_its_best(plain),
+        "weighted_clone": at_its_best(load_policy(out / CLONE_FILE)[0]),
         "agent": {"returns": play(name, PolicyPlayer(out), episodes)},
     }
 

@@ -46,7 +46,7 @@ CHECKS: dict[Name, tuple[Command, ...]] = {
         Command(
             "benchmarks.exam --runs OUT --results OUT/exam.json",
             "--minutes 3",
-            "--minutes 0.2 --footage-minutes 0.3 --episodes 1 --games predict_position",
+            "--minutes 0.2 --footage-minutes 0.3 --episodes 1 --control-steps 64 --games predict_position",
         ),
     ),
     "world": (Command("agents.build_world --out OUT/build", "", TINY_BUILD),),

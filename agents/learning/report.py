@@ -17,24 +17,23 @@ FILMED_STEPS = 120
 
 
 def outcome_in_words(result: dict[str, Any]) -> str:
-    if not result["has_outcomes"]:
+    if result["is_clone"]:
         return (
             "The footage has no rewards and no deaths, so the result is the clone: it plays like the footage. "
             "Marks would let it improve."
         )
-    if result["is_clone"]:
-        return (
-            "The world cannot be trusted, so PPO did not run and the result is the clone, "
-            "which favours the steps that turned out well."
-        )
-    trained = f"PPO improved on the clone for {result['steps']:,} steps in the dream"
+    trained = "The agent studied which of the footage's actions turned out well"
+    if result["steps"]:
+        trained += f", and PPO trained it for {result['steps']:,} steps in the dream"
+    else:
+        trained += ". The world cannot be trusted, so PPO did not train it further"
     compared = [
         figures
         for figures in result["tasks"].values()
         if figures.get("clone_standard_error") is not None and figures.get("real_standard_error") is not None
     ]
     if not compared:
-        return f"{trained}. Whether that helps in the game has not been measured."
+        return f"{trained}. How it plays the game has not been measured."
     gain = sum(figures["real_return"] - figures["clone_return"] for figures in compared)
     error = math.hypot(*(figures[f"{name}_standard_error"] for figures in compared for name in ("real", "clone")))
     standing = "better than" if gain > 2 * error else "worse than" if gain < -2 * error else "within the error of"

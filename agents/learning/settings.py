@@ -13,7 +13,7 @@ from world_model.runtime.errors import require_positive, require_within
 
 @dataclass(frozen=True)
 class LearnSettings(ReadingSettings):
-    """Clones footage, learns a world from it, improves the clone there, and reports. Run it again to resume."""
+    """Studies footage, learns a world from it, trains the agent further there, and reports. Run it again to resume."""
 
     MAY_BE_CODE: ClassVar = ("game",)
 

@@ -2,7 +2,8 @@
 
 DIR/store/                 the prepared footage
 DIR/training/              the world's curves, and its checkpoints until it is done
-DIR/world/                 the world, with the clone
+DIR/studied.safetensors    the policy that studying the footage gave, if that has rewards or deaths
+DIR/world/                 the world, with the policy that PPO begins from as its clone
 DIR/agent/                 the PPO run
 DIR/policy.safetensors     the result, beside clone.safetensors, result.json, report.md and its pictures
 """
@@ -11,7 +12,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from agents.training import train as train_agent
 from agents.training.cloning import clone_footage
 from agents.training.folder import RESULT_FILE
 from agents.training.run import hardware
+from agents.training.study import GAMMA, study_footage
 from world_model import load_world
 from world_model.data import Store, is_held_out
 from world_model.data.prepare import PrepareSettings, ReadingSettings, prepare
@@ -46,14 +48,15 @@ from world_model.training.presets import PRESETS, PresetName
 from world_model.training.settings import WorldSettings
 from world_model.training.train import train as train_world
 
-STAGES = ("prepare", "clone", "world", "verdict", "agent", "report")
-PROGRESS_FILE = "progress.json"
+STAGES = ("prepare", "clone", "study", "world", "verdict", "agent", "report")
+PROGRESS_FILE, STUDIED_FILE = "progress.json", "studied.safetensors"
 FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 # Of the time that is left when the stage begins.
-CLONE_SHARE, WORLD_SHARE = 0.4, 0.6
+CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.65, 0.65
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
 MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart
+DREAM_LENGTH = 4  # as far as the verdict has checked the rewards
 MOST_AGENT_STEPS = {"cpu": 10**6, "gpu": 10**7}
 # How hard PPO is held to the clone in a world that is barely fair, and in one that passes every check.
 TIGHTEST_PULL, LOOSEST_PULL = 1.0, 0.05
@@ -82,6 +85,15 @@ def pull_for(trust: float) -> float:
     return float(TIGHTEST_PULL * (LOOSEST_PULL / TIGHTEST_PULL) ** ((trust - FAIR) / (1 - FAIR)))
 
 
+def dream_training(learned: Path, out: Path, trust: float, steps: int) -> TrainSettings:
+    """PPO as `learn.py` runs it in the world of the folder `learned`."""
+    recipe: dict[str, Any] = {"pull": pull_for(trust), "gamma": GAMMA, "learning_rate": 3e-4, "temperature": 1}
+    where: dict[str, Any] = {"starts": learned / "store", "dream_length": DREAM_LENGTH}
+    return TrainSettings(
+        "all", str(learned / "world"), steps=steps, out=out, episodes=0, evaluations=0, **recipe, **where
+    )
+
+
 class _Run:
     """A method for each stage. What it returns is kept in `progress`, with the seconds that it took."""
 
@@ -103,6 +115,15 @@ class _Run:
     def left(self) -> float:
         """Seconds for learning."""
         return max(1.0, self.seconds - self.spent - self.scoring_seconds - SLACK_SECONDS)
+
+    @property
+    def has_outcomes(self) -> bool:
+        return bool(self.progress["prepare"]["payments"] or self.progress["prepare"]["deaths"])
+
+    @property
+    def undreamed(self) -> Path:
+        """The best policy that needs no world."""
+        return self.out / (STUDIED_FILE if self.has_outcomes else CLONE_FILE)
 
     def is_done(self, stage: str) -> bool:
         """The footage is looked at again until the clone has been made of it."""
@@ -131,6 +152,11 @@ class _Run:
         clone = clone_footage([self.out / "store"], self.device, self.settings.seed, seconds=CLONE_SHARE * self.left)
         save_policy(clone, self.out / CLONE_FILE, {"dream": {"world": self.out / "world"}})
 
+    def study(self) -> None:
+        if self.has_outcomes:
+            studied = study_footage([self.out / "store"], self.device, self.settings.seed, STUDY_SHARE * self.left)
+            save_policy(studied, self.out / STUDIED_FILE, {"dream": {"world": self.out / "world"}})
+
     def world(self) -> None:
         training, world = self.out / "training", self.out / "world"
         if not (training / "world").exists() and not world.exists():
@@ -138,7 +164,7 @@ class _Run:
         if not world.exists():
             (training / "world").rename(world)
         with atomic(world / CLONE_FILE) as partial:
-            shutil.copyfile(self.out / CLONE_FILE, partial)
+            shutil.copyfile(self.undreamed, partial)
 
     def verdict(self) -> dict[str, Any]:
         world, store = load_world(self.out, self.device), self.out / "store"
@@ -152,13 +178,12 @@ class _Run:
         return verdict
 
     def agent(self) -> dict[str, Any]:
-        footage, trust = self.progress["prepare"], self.progress["verdict"]["trust"]
-        has_outcomes = bool(footage["payments"] or footage["deaths"])
-        is_clone = not has_outcomes or trust < FAIR
-        figures = {"steps": 0, "pull": None} if is_clone else self._improve(self.out / "agent", trust)
-        policy, _ = load_policy(self.out / (CLONE_FILE if is_clone else "agent"))
+        trust = self.progress["verdict"]["trust"]
+        dreams = self.has_outcomes and trust >= FAIR
+        figures = self._improve(self.out / "agent", trust) if dreams else {"steps": 0, "pull": None}
+        policy, _ = load_policy(self.out / "agent" if dreams else self.undreamed)
         save_policy(policy, self.out / POLICY_FILE, {"dream": {"world": self.out / "world", "task": "all"}})
-        return figures | {"is_clone": is_clone, "has_outcomes": has_outcomes}
+        return figures | {"is_clone": not self.has_outcomes}
 
     def report(self) -> None:
         settings, agent = self.settings, self.progress["agent"]
@@ -168,7 +193,7 @@ class _Run:
         # A dream's score says little, so it gets little of the time.
         dreams.episode_steps = int(min(max(self.scoring_seconds, 4), 128))
         game = choose_game(settings.game, dreams.world.config.is_of_bundled_game)
-        arena = Arena(dreams if agent["has_outcomes"] else None, game, dreams.tasks, settings.seed)
+        arena = Arena(dreams if self.has_outcomes else None, game, dreams.tasks, settings.seed)
         policy, clone = (load_policy(self.out / name)[0].to(self.device) for name in (POLICY_FILE, CLONE_FILE))
         seconds = 0.8 * max(self.scoring_seconds, self.seconds - self.spent - SLACK_SECONDS)
         scores = arena.compare(policy, None if agent["is_clone"] else clone, settings.episodes, seconds)
@@ -196,36 +221,28 @@ class _Run:
         if (folder / SETTINGS_FILE).exists():
             settings = TrainSettings(out=folder, resume=True, device=self.settings.device)
         else:
-            settings = TrainSettings(
-                "all",
-                str(self.out / "world"),
-                steps=MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"],
+            steps = MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"]
+            settings = replace(
+                dream_training(self.out, folder, trust, steps),
                 minutes=max(1, self.left - 3) / 60,
                 seed=self.settings.seed,
-                out=folder,
                 device=self.settings.device,
-                episodes=0,
-                evaluations=0,
-                pull=pull_for(trust),
-                temperature=1 - trust / 2,  # Being sure only helps an agent that has shed the player's hesitation.
             )
         return {"steps": train_agent(settings)["steps"], "pull": pull_for(trust)}
 
     def _world_settings(self, folder: Path) -> WorldSettings:
         """A run that has begun keeps its size and schedule, whatever device and time are left."""
         begun = read_settings(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
-        preset: PresetName = begun.get("preset") or ("tiny" if self.on_cpu else "bundled")
-        recipe = PRESETS[preset]
-        seen = MOST_PASSES * self.progress["prepare"]["frames"]
+        preset: PresetName = begun.get("preset") or ("moving" if self.on_cpu else "bundled")
+        recipe, seen = PRESETS[preset], MOST_PASSES * self.progress["prepare"]["frames"]
+        batch_size = begun.get("batch_size") or (recipe.cpu_batch_size if self.on_cpu else recipe.batch_size)
         return WorldSettings(
             (self.out / "store",),
             folder,
             preset=preset,
-            steps=int(seen // (recipe.batch_size * recipe.clip_length)) + 1,
-            codec_steps=int(seen // (4 * recipe.batch_size)) + 2,
+            steps=int(seen // (batch_size * recipe.clip_length)) + 1,
+            codec_steps=None if preset == "moving" else int(seen // (4 * batch_size)) + 2,
             minutes=begun.get("minutes") or WORLD_SHARE * self.left / 60,
-            batch_size=recipe.batch_size,
-            rollout_share=0.0,  # A person looks at the screen, so their input betrays the real frame.
             previews=int(self.seconds > 120),
             checkpoint_seconds=30,
             device=self.settings.device,

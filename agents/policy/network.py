@@ -140,9 +140,12 @@ class PadPolicy(ActorCriticPolicy):
         outputs = self.action_net(latent_pi)
         if self.gaussian:
             return GaussianPad(len(CONTROLS)).proba_distribution(outputs, self.log_std)
-        return PadDistribution(self.levels).proba_distribution(
-            outputs.unflatten(1, self.allowed.shape).masked_fill(~self.allowed, FORBIDDEN)
-        )
+        return self.distribution_of(outputs)
+
+    def distribution_of(self, logits: Tensor) -> PadDistribution:
+        """From (B, controls * levels), with what the footage never did ruled out."""
+        by_control = logits.unflatten(1, self.allowed.shape)
+        return PadDistribution(self.levels).proba_distribution(by_control.masked_fill(~self.allowed, FORBIDDEN))
 
     def playing_distribution(self, features: Tensor) -> Any:
         distribution: Any = self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(features))

@@ -3,12 +3,10 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
-import torch
 
 from agents.improve import ImproveSettings, improve
 from agents.learning import stages
@@ -19,12 +17,10 @@ from agents.recording import RecordSettings, record
 from agents.scoring.run import evaluate
 from agents.settings import ScoreSettings, TrainSettings
 from agents.training import train
-from agents.training.cloning import CloneRecipe, clone_footage
-from agents.view import no_actions, stack
 from tests.agents import toy_game
-from world_model.data import Clip, Store, StoreWriter
+from world_model.data import Store
 from world_model.media.animation import write_video
-from world_model.pad import FIRE, LX, RX
+from world_model.pad import FIRE, RX
 
 GAME = f"{toy_game.__file__}:Lamp"
 
@@ -54,6 +50,9 @@ def learned(tmp_path_factory):
     settings = LearnSettings(str(folder / "footage"), folder / "out", 1000, GAME, 10, episodes=3, device="cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "MOST_PASSES", 2)
+        patch.setattr("agents.training.study.OPINIONS", 1)
+        patch.setattr("agents.training.study.BATCH", 32)
+        patch.setattr("agents.training.cloning.BATCH", 32)
         patch.setattr(stages, "MOST_AGENT_STEPS", {"cpu": 1024})
         patch.setattr(stages, "judge", lambda dreamer, share: {"verdict": "good", "trust": 1, "reasons": ["So."]})
         for stage in stages.STAGES:
@@ -89,15 +88,17 @@ def test_footage_becomes_an_agent_that_plays_through_the_logs_own_columns(learne
         assert f'"{learned.out.parent}'.encode() not in file.read_bytes(), file
 
 
-@pytest.mark.parametrize(("marked", "reason"), [(False, "no rewards and no deaths"), (True, "cannot be trusted")])
-def test_without_marks_or_a_sound_world_the_result_is_the_clone(learned, tmp_path, capsys, marked, reason):
+@pytest.mark.parametrize(
+    ("marked", "reason", "kept"), [(False, "no rewards and no deaths", "clone"), (True, "cannot be trusted", "studied")]
+)
+def test_without_marks_or_a_sound_world_ppo_does_not_run(learned, tmp_path, capsys, marked, reason, kept):
     footage = shutil.copytree(
         learned.footage, tmp_path / "footage", ignore=None if marked else shutil.ignore_patterns("*_events.csv")
     )
     result = stages.learn(LearnSettings(str(footage), tmp_path / "out", minutes=0.01, episodes=1, device="cpu"))
-    assert result["is_clone"] and result["real_return"] is None and reason in capsys.readouterr().out
-    agent, clone = (load_policy(tmp_path / "out" / name)[0] for name in ("policy.safetensors", "clone.safetensors"))
-    np.testing.assert_array_equal(agent.parameters_to_vector(), clone.parameters_to_vector())
+    assert result["is_clone"] != marked and result["real_return"] is None and reason in capsys.readouterr().out
+    agent, source = (load_policy(tmp_path / "out" / f"{name}.safetensors")[0] for name in ("policy", kept))
+    np.testing.assert_array_equal(agent.parameters_to_vector(), source.parameters_to_vector())
 
 
 def test_a_worse_world_holds_the_agent_nearer_the_clone():
@@ -145,26 +146,3 @@ def test_no_game_is_chosen_by_a_scenes_name(tiny_world, tmp_path):
     for players, is_bundled in (({"unknown": 9}, False), ({"sticky": 5, "noisy script": 4}, True)):
         (world / "card.json").write_text(json.dumps({"data": {"players": players}}))
         assert gymnasium.make("ScopeFPS-v0", world=world).unwrapped.world.config.is_of_bundled_game == is_bundled
-
-
-def test_the_clone_favours_what_paid_and_keeps_to_the_controls_that_it_saw(tmp_path):
-    actions = np.zeros((400, 10), np.float32)
-    actions[:, LX] = np.random.default_rng(0).choice((-1, 1), 400)
-    frames = np.zeros((400, 8, 8, 3), np.uint8)
-    StoreWriter(tmp_path).add(Clip(frames, actions, 10, split="train", rewards=100.0 * (actions[:, LX] > 0)))
-
-    def rightwards(favour):
-        recipe = CloneRecipe(favour, gamma=0.1, fewest_steps=80)
-        clone, black = (
-            clone_footage([Path(tmp_path)], torch.device("cpu"), recipe=recipe),
-            torch.zeros(400, 64, 64, 3).byte(),
-        )
-        recent = (
-            no_actions(400, "cpu")
-            + torch.from_numpy(actions)[torch.randint(400, (400, 3), generator=torch.Generator())]
-        )
-        played = clone.act(stack(black, black, recent), torch.Generator())
-        assert not played[:, 1:].any() and set(played[:, LX].tolist()) <= {-1, 0, 1}
-        return (played[:, LX] > 0).float().mean()
-
-    assert 0.35 < rightwards(0) < 0.65 and rightwards(1) > 0.75

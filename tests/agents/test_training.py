@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import av
@@ -21,7 +20,6 @@ from agents.policy.files import load_policy, save_policy
 from agents.scoring import score
 from agents.scoring.run import evaluate
 from agents.settings import ScoreSettings, TrainSettings
-from agents.training.cloning import CloneRecipe
 from agents.training.monitor import Monitor
 from agents.training.run import train
 from scope_env import TASKS
@@ -237,7 +235,7 @@ def test_the_bundled_clone_is_the_default_and_is_scored_beside_the_agent(quick, 
 def test_a_world_without_a_clone_gets_plain_ppo_unless_footage_is_given(quick, footage, tmp_path, monkeypatch):
     assert train(quick)["settings"]["plain"]
     monkeypatch.setattr("agents.training.cloning.BATCH", 8)
-    monkeypatch.setattr("agents.training.run.CloneRecipe", partial(CloneRecipe, most_steps=2))
+    monkeypatch.setattr("agents.training.lesson.MOST_STEPS", 2)
     assert not train(replace(quick, out=tmp_path / "cloned", footage=(footage,)))["settings"]["plain"]
     assert load_policy(tmp_path / "cloned" / "clone.safetensors")[0].habitat.frame_size == (32, 32)
 

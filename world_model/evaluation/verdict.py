@@ -10,8 +10,10 @@ from world_model.evaluation.fidelity import real_and_dreamed
 from world_model.evaluation.metrics import psnr
 from world_model.evaluation.outcomes import average_precision
 from world_model.media.flow import flows
+from world_model.pad import RX
 
 AHEAD = 4  # steps; by then a dream runs on its own frames alone
+LASTS = 16  # steps of a training dream, through which the picture must keep its detail
 DREAMS, MOMENTS = 192, 2048
 FEWEST_MOMENTS, FEWEST_EVENTS = 100, 10
 CELLS = 8  # Pictures are compared as this many cells a side, where blurring gains nothing.
@@ -82,7 +84,7 @@ def _picture_checks(dreamer: Dreamer, moments: np.ndarray, span: int) -> list[Ch
     truth = _cells(real[:, -1])
     errors = [np.square(_cells(guess) - truth).mean() for guess in (dream[:, -1], real[:, 0])]
     gain = float(psnr(errors[0]) - psnr(errors[1]))
-    detail = float(_detail(dream[:, -1]) / max(_detail(real[:, -1]), 1e-6))
+    detail = float(_detail(_after_turning(dreamer, moments)) / max(_detail(real[:, -1]), 1e-6))
     slides = [np.stack([np.median(flows(clip)[..., 0], (1, 2)).sum() for clip in clips]) for clips in (dream, real)]
     moves = float(np.square(slides[1]).mean()) > 0.25
     motion = float((slides[0] * slides[1]).sum() / np.square(slides[1]).sum()) if moves else None
@@ -99,9 +101,24 @@ def _picture_checks(dreamer: Dreamer, moments: np.ndarray, span: int) -> list[Ch
             2.0,
             f"after {AHEAD} steps, the picture's layout is {gain:+.1f} dB from a copy of the first frame.",
         ),
-        Check("detail", detail, 0.3, 0.8, f"it has {detail:.0%} of the real frame's fine detail."),
-        Check("motion", motion, 0.1, 0.7, slid),
+        Check(
+            "detail",
+            detail,
+            0.6,
+            0.9,
+            f"after {LASTS} steps of turning, it has {detail:.0%} of the footage's fine detail.",
+        ),
+        Check("motion", motion, 0.12, 0.36, slid),
     ]
+
+
+def _after_turning(dreamer: Dreamer, moments: np.ndarray) -> np.ndarray:
+    """A world that only moves its last frame replays footage well, but cannot show where an agent looks next."""
+    frames = LASTS * dreamer.frames_per_step
+    actions = dreamer.reel.actions_around(moments, np.arange(frames))
+    turns = dreamer.reel.actions[:, RX]
+    actions[..., RX] = turns[np.abs(turns).argmax()]
+    return dreamer.dream(moments, actions, [frames]).frames[:, 0]
 
 
 def _cells(frames: np.ndarray) -> np.ndarray:
@@ -141,4 +158,4 @@ def _outcome_check(dreamer: Dreamer, count: int, span: int) -> Check:
         f"{name} {AHEAD} steps ahead are foreseen with a precision of {own:.2f}, "
         f"against {swapped:.2f} from the input alone."
     )
-    return Check("outcomes", (own - swapped) / max(1 - swapped, 0.05), 0.05, 0.6, finding)
+    return Check("outcomes", (own - swapped) / max(1 - swapped, 0.05), 0.2, 0.7, finding)

@@ -198,7 +198,7 @@ def test_the_verdict_is_fooled_by_neither_blur_nor_a_head_that_reads_the_trigger
     assert verdict(SightedToyWorld())["verdict"] == "good"
     for world, reason in (
         (SightedToyWorld(reads_trigger=True), "Fails: rewards"),
-        (SightedToyWorld(blur=15), "Fails: it has"),
+        (SightedToyWorld(blur=15), "Fails: after 16 steps"),
     ):
         found = verdict(world)
         assert found["verdict"] == "poor" and any(line.startswith(reason) for line in found["reasons"])
