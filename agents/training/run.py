@@ -115,7 +115,8 @@ def train(settings: TrainSettings) -> dict[str, Any]:
 
 
 def hardware(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{usable_cores()} CPU cores"
+    cores = f"{usable_cores()} CPU core{'s' * (usable_cores() > 1)}"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else cores
 
 
 def _arena(settings: TrainSettings, dreams: Dreams | None) -> Arena:

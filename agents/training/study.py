@@ -1,6 +1,6 @@
 """Studying footage: offline Q-learning, which finds what the player should have done and needs no world.
 
-The policy plays each level of each control with a chance of `habit * exp(LEANING * advantage)`, which is the best
+The policy plays each level of each control with a chance of `habit * exp(leaning * advantage)`, which is the best
 policy under a KL penalty for leaving the habit. The habit is mostly what the player did just after a moment and not at
 it: a person reacts late, and their next input owes less to their last than their present one does.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from agents.policy.distribution import level_shares
+from agents.policy.distribution import PadDistribution, level_shares
 from agents.policy.network import PadPolicy
 from agents.training.demonstrations import Demonstrations
 from agents.training.lesson import DEATH_COST, Lesson
@@ -23,13 +23,15 @@ from world_model.training.batches.corpus import Corpus
 BATCH = 128
 # Steps for each square root of a frame: eight passes over half an hour. After many more, the value knows each moment's
 # outcome by heart, and leaves the actions nothing to explain.
-STEPS_A_ROOT = 7.5
+STEPS_A_ROOT = 8
 LOOK_AHEAD, GAMMA = 4, 0.95
 REACTION_SECONDS = 0.2
 PRESENT_SHARE = 1 / 3  # of the habit's logits, so that an input which the player always timed exactly stays on time
-LEANING, USUAL_WORTH = 10, 0.3  # The steps' worth is scaled to this root mean square, so that one leaning suits all.
+USUAL_WORTH = 0.3  # The steps' worth is scaled to this root mean square, so that the leanings below suit any game.
+# The final leaning is `LEANS_BY` over the spread of the recorded actions' advantages. The values assume the usual one.
+LEANS_BY, USUAL_LEANING, LARGEST_LEANING = 1.2, 10, 40
 SOON_WEIGHT, VALUE_WEIGHT = 1.5, 2
-OPINIONS, AGREEING = 5, 1.8  # Agreeing takes about this many times as long as forming an opinion.
+OPINIONS, AGREEING = 5, 1.6  # Agreeing takes about this many times as long as forming an opinion.
 
 
 def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, seconds: float = math.inf) -> PadPolicy:
@@ -40,25 +42,83 @@ def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, s
     began, footage = time.monotonic(), Demonstrations(Corpus(stores, ()), device, seed, DEATH_COST)
     scale = USUAL_WORTH / (float(footage.worth[footage.scored].square().mean().sqrt().nan_to_num()) or 1)
     footage.worth *= scale
-    opinions: list[PadPolicy] = []
+    opinions: list[_Opinion] = []
     spent = 0.0
     # There must be time for one more, and then for the agreement.
     while not opinions or (len(opinions) < OPINIONS and spent * (1 + (1 + AGREEING) / len(opinions)) < seconds):
-        opinions.append(_opinion(Lesson(footage, OPINIONS * seed + len(opinions)), seconds - spent))
+        opinions.append(_Opinion(Lesson(footage, OPINIONS * seed + len(opinions))))
+        opinions[-1].form(seconds - spent)
         spent = time.monotonic() - began
-    policy = opinions[0] if len(opinions) == 1 else _agreement(Lesson(footage, seed), opinions, max(1, seconds - spent))
+    leaning = _leaning(opinions, footage)
+    policy, *others = (opinion.as_policy(leaning) for opinion in opinions)
+    if others:
+        policy = _agreement(Lesson(footage, seed), [policy, *others], max(1, seconds - spent))
     for parameter in policy.value_net.parameters():
         parameter.data /= scale
     return policy.on_cpu()
 
 
-def _agreement(lesson: Lesson, opinions: list[PadPolicy], seconds: float) -> PadPolicy:
-    lesson.policy.take_from(opinions[0])
+class _Opinion:
+    """A policy whose own head learns what the player did soon after, with two more heads beside it."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson, self.policy = lesson, lesson.policy
+        with torch.random.fork_rng(devices=[]):
+            heads = [zeroed(nn.Linear(*self.policy.action_net.weight.shape[::-1])) for _ in range(2)]
+        self.present_net, self.advantage_net = (head.to(self.policy.device) for head in heads)
+        self.policy.optimizer.param_groups[0]["params"] += [weight for head in heads for weight in head.parameters()]
+
+    def form(self, seconds: float) -> None:
+        self.lesson.take("Studying the footage", self._loss, STEPS_A_ROOT * len(self.lesson.shown) ** 0.5, seconds)
+
+    def advantages(self, features: Tensor) -> tuple[Tensor, PadDistribution]:
+        """Of each level of each control, over what the player would have done; and what that is."""
+        present = self.policy.distribution_of(self.present_net(features))
+        raw = self.advantage_net(features).view_as(present.log_chances)
+        return raw - (raw * present.log_chances.detach().exp()).sum(-1, keepdim=True), present
+
+    def as_policy(self, leaning: float) -> PadPolicy:
+        """Logits add up, so the three heads become one."""
+        for name in ("weight", "bias"):
+            heads = self.policy.action_net, self.present_net, self.advantage_net
+            soon, present, advantage = (head.get_parameter(name).data for head in heads)
+            soon.lerp_(present, PRESENT_SHARE).add_(advantage, alpha=leaning)
+        return self.policy
+
+    def _loss(self, done: float) -> Tensor:
+        lesson, shown, policy = self.lesson, self.lesson.shown, self.policy
+        places, views, actions = shown.draw(BATCH, max(1, round(REACTION_SECONDS * policy.habitat.fps)))
+        features = policy.extract_features(views)
+        shares = level_shares(actions.flatten(0, 1), policy.allowed).unflatten(0, actions.shape[:2])
+        (advantages, present), values = self.advantages(features), policy.value_net(features).flatten()
+        with torch.no_grad():
+            leant = (present.log_chances + USUAL_LEANING * advantages).softmax(-1)
+            lesson.values[places] = values + (leant * advantages).sum((1, 2))
+        expected = values + (advantages * shares[:, 0]).sum((1, 2))
+        errors = (shown.returns(places, lesson.values, LOOK_AHEAD, GAMMA) - expected) * shown.scored[places]
+        soon = policy.distribution_of(policy.action_net(features))
+        return (
+            lesson.imitation(present, shares[:, 0], places, 1)
+            + SOON_WEIGHT * lesson.imitation(soon, shares[:, 1:].mean(1), places, 1)
+            + VALUE_WEIGHT * errors.square().mean()
+        )
+
+
+@torch.no_grad()
+def _leaning(opinions: list[_Opinion], footage: Demonstrations) -> float:
+    _, views, actions = footage.draw(8 * BATCH)
+    agreed = torch.stack([one.advantages(one.policy.extract_features(views))[0] for one in opinions]).mean(0)
+    spread = float((agreed * level_shares(actions[:, 0], opinions[0].policy.allowed)).sum((1, 2)).std())
+    return LEANS_BY / max(spread, LEANS_BY / LARGEST_LEANING)
+
+
+def _agreement(lesson: Lesson, policies: list[PadPolicy], seconds: float) -> PadPolicy:
+    lesson.policy.take_from(policies[0])
 
     def loss(done: float) -> Tensor:
         views = lesson.shown.draw(BATCH).views
         with torch.no_grad():
-            judged = [opinion.judge(views) for opinion in opinions]
+            judged = [policy.judge(views) for policy in policies]
         agreed = lesson.policy.distribution_of(torch.stack([one.log_chances for one, _ in judged]).mean(0).flatten(1))
         distribution, values = lesson.policy.judge(views)
         errors = values - torch.stack([one for _, one in judged]).mean(0)
@@ -66,39 +126,3 @@ def _agreement(lesson: Lesson, opinions: list[PadPolicy], seconds: float) -> Pad
 
     lesson.take("Joining the opinions", loss, STEPS_A_ROOT * len(lesson.shown) ** 0.5, seconds)
     return lesson.policy
-
-
-def _opinion(lesson: Lesson, seconds: float) -> PadPolicy:
-    shown, policy, soon_net = lesson.shown, lesson.policy, lesson.policy.action_net
-    reaction = max(1, round(REACTION_SECONDS * policy.habitat.fps))
-    with torch.random.fork_rng(devices=[]):
-        advantage_net, present_net = (
-            zeroed(nn.Linear(*soon_net.weight.shape[::-1])).to(policy.device) for _ in range(2)
-        )
-    policy.optimizer.param_groups[0]["params"] += [*advantage_net.parameters(), *present_net.parameters()]
-
-    def loss(done: float) -> Tensor:
-        places, views, actions = shown.draw(BATCH, reaction)
-        features = policy.extract_features(views)
-        shares = level_shares(actions.flatten(0, 1), policy.allowed).unflatten(0, actions.shape[:2])
-        soon, present = (policy.distribution_of(net(features)) for net in (soon_net, present_net))
-        # Measured from what the player would have done there, so that the value is that of their own play.
-        advantages = advantage_net(features).view_as(present.log_chances)
-        advantages = advantages - (advantages * present.log_chances.detach().exp()).sum(-1, keepdim=True)
-        values = policy.value_net(features).flatten()
-        with torch.no_grad():
-            leant = (present.log_chances + LEANING * advantages).softmax(-1)
-            lesson.values[places] = values + (leant * advantages).sum((1, 2))
-        expected = values + (advantages * shares[:, 0]).sum((1, 2))
-        errors = (shown.returns(places, lesson.values, LOOK_AHEAD, GAMMA) - expected) * shown.scored[places]
-        return (
-            lesson.imitation(present, shares[:, 0], places, 1)
-            + SOON_WEIGHT * lesson.imitation(soon, shares[:, 1:].mean(1), places, 1)
-            + VALUE_WEIGHT * errors.square().mean()
-        )
-
-    lesson.take("Studying the footage", loss, STEPS_A_ROOT * len(shown) ** 0.5, seconds)
-    for name in ("weight", "bias"):
-        soon, present, advantage = (net.get_parameter(name).data for net in (soon_net, present_net, advantage_net))
-        soon.lerp_(present, PRESENT_SHARE).add_(advantage, alpha=LEANING)
-    return policy

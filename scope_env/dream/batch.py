@@ -109,6 +109,8 @@ class DreamVectorEnv(resets.NativeBatch, VectorEnv):
             raise InputError("A reward of your own looks at frames, so it cannot go with observation='latents'")
         self.single_action_space = spaces.action_space(action_mode)
         self.world = world if isinstance(world, World) else load_world(world, device)
+        if uncertainty and self.world.transformer.mover is not None:
+            raise InputError("A moving world draws no noise, so it has no uncertainty")
         self.num_envs, self.device, self.tensors, self.render_mode = num_envs, self.world.device, tensors, render_mode
         stepper = self.world.stepper(num_envs, guidance, prompt, self._decodes)
         frame_size, self.autoreset_mode = self.world.config.frame_size, AutoresetMode(autoreset_mode)

@@ -97,8 +97,6 @@ class CausalStepper:
     @torch.no_grad()
     def other_draw(self, actions: Tensor) -> Tensor:
         """The latents of the next step under other noise. That step then overwrites what this leaves in the cache."""
-        if self.model.mover is not None:
-            raise InputError("A moving world draws no noise, so it has no uncertainty")
         noise = randomness.normal(randomness.derive(self.keys, 1), *self.latent_shape)[:, :, None]
         return self._denoise(noise, self._recent(actions)).latents
 
