@@ -102,7 +102,8 @@ def table(results: dict[str, Any]) -> str:
     games = [results[name] for name in sorted(results)]
     lines = [["Real-game score [95% interval]", *sorted(results)], ["---", *["--:"] * len(games)]]
     for row, title in ROWS.items():
-        lines.append([title, *(_interval(game[row]["returns"]) if row in game else "" for game in games)])
+        if any(row in game for game in games):
+            lines.append([title, *(_interval(game[row]["returns"]) if row in game else "" for game in games)])
     lines.append(["The world's verdict", *(game.get("world", {}).get("verdict", "") for game in games)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -33,7 +33,7 @@ from world_model.media.animation import write_video
 from world_model.media.framing import Fit
 from world_model.runtime.cli import deferred_interrupt
 from world_model.runtime.cores import usable_cores
-from world_model.runtime.devices import resolve_device
+from world_model.runtime.devices import compute_dtype, resolve_device
 from world_model.runtime.display import display, say
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import write_json
@@ -42,7 +42,8 @@ from world_model.runtime.hub import CLONE_FILE
 from world_model.runtime.memory import require_room
 from world_model.training.batches.corpus import Corpus
 
-BYTES_PER_ENV = 1_900_000  # a small world's dream, the rollout, and a minibatch's activations
+# A small world's dream, the rollout, and a minibatch's activations, by the precision that the device computes in.
+BYTES_PER_ENV = {torch.bfloat16: 1_900_000, torch.float32: 3_300_000}
 VALUE_ONLY_ROLLOUTS = 3  # The clone's value is of the footage, and must fit the dream before it may steer.
 
 
@@ -135,7 +136,7 @@ def _training_envs(settings: TrainSettings, arena: Arena) -> VectorEnv:
     assert settings.envs is not None
     if arena.dreams:
         world = arena.dreams.world
-        require_room(settings.envs, BYTES_PER_ENV, world.config.frame_size, world.device)
+        require_room(settings.envs, BYTES_PER_ENV[compute_dtype(world.device)], world.config.frame_size, world.device)
         return arena.dreams.make(settings.envs, settings.dream_length or 0, settings.starts)
     assert arena.game is not None
     if arena.game.tasks:
