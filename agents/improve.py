@@ -51,7 +51,7 @@ class ImproveSettings:
     game: str | None = None
     """The world's game: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
 
-    MAY_BE_CODE: ClassVar = ("game",)
+    MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("game",)
 
     def __post_init__(self) -> None:
         require_positive(self, "rounds", "agent_steps", "frames", "minutes", "batch_size")

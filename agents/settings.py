@@ -16,7 +16,7 @@ FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambd
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
 FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
-# Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and under 15 for three.
+# Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 15 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
 
@@ -61,7 +61,7 @@ class DreamSettings:
 class TrainSettings(DreamSettings, Explicit):
     """Improves on a clone of the footage with PPO inside a world model, then scores both in the real game."""
 
-    MAY_BE_CODE: ClassVar = ("reward", "game")
+    MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("reward", "game")
 
     steps: int | None = None
     """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in 2.5 minutes, or 9.6 for all."""
@@ -166,7 +166,7 @@ class TrainSettings(DreamSettings, Explicit):
 class ScoreSettings:
     """Scores a trained policy in the dream and in the real game, beside its clone and random and blind play."""
 
-    MAY_BE_CODE: ClassVar = ("reward", "game")
+    MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("reward", "game")
 
     run: tyro.conf.Positional[Path]
     """A folder that train_ppo.py or learn.py wrote, or a policy file."""

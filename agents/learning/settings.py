@@ -15,7 +15,7 @@ from world_model.runtime.errors import require_positive, require_within
 class LearnSettings(ReadingSettings):
     """Studies footage, learns a world from it, trains the agent further there, and reports. Run it again to resume."""
 
-    MAY_BE_CODE: ClassVar = ("game",)
+    MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("game",)
 
     footage: tyro.conf.Positional[str]
     """Videos beside their logs and marks, or anything else that `prepare` reads."""

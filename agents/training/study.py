@@ -64,7 +64,7 @@ class _Opinion:
     def __init__(self, lesson: Lesson) -> None:
         self.lesson, self.policy = lesson, lesson.policy
         with torch.random.fork_rng(devices=[]):
-            heads = [zeroed(nn.Linear(*self.policy.action_net.weight.shape[::-1])) for _ in range(2)]
+            heads = [zeroed(nn.Linear(self.policy.features_dim, self.policy.allowed.numel())) for _ in range(2)]
         self.present_net, self.advantage_net = (head.to(self.policy.device) for head in heads)
         self.policy.optimizer.param_groups[0]["params"] += [weight for head in heads for weight in head.parameters()]
 

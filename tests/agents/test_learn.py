@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partialmethod
 
 import gymnasium
 import numpy as np
@@ -57,14 +58,16 @@ def learned(tmp_path_factory):
         patch.setattr(stages, "judge", lambda dreamer, share: {"verdict": "good", "trust": 1, "reasons": ["So."]})
         for stage in stages.STAGES:
             with pytest.MonkeyPatch.context() as stop, pytest.raises(KeyboardInterrupt):
-                work = getattr(stages._Run, stage)
-                stop.setattr(stages._Run, stage, lambda run, work=work: (work(run), interrupt()))
+                stop.setattr(stages._Run, stage, partialmethod(stopped_after, getattr(stages._Run, stage)))
                 stages.learn(settings)
         stages.learn(settings)
     return settings
 
 
-def interrupt():
+def stopped_after(run, work):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("agents.training.lesson.MOST_STEPS", 2)
+        work(run)
     raise KeyboardInterrupt
 
 
