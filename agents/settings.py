@@ -16,7 +16,7 @@ FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambd
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
 FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
-# Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 15 for three.
+# Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 17 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
 
