@@ -86,7 +86,10 @@ class AgentView(VectorWrapper):
         frames, rewards, terminated, truncated, info = step(actions)
         previous, self.frames, ended = self.frames, fit(frames), terminated | truncated
         played = remember(self.actions, actions)
-        final, self.actions = stack(previous, fit(info["final_obs"]), played), played * ~ended.view(-1, 1, 1)
+        final, self.actions = (
+            stack(previous, fit(info.get("final_obs", frames)), played),
+            played * ~ended.view(-1, 1, 1),
+        )
         views = stack(where_rows(ended, self.frames, previous), self.frames, self.actions)
         death = torch.as_tensor(info.get("death_chance", terminated), dtype=torch.float32, device=self.device)
         return (

@@ -1,5 +1,6 @@
 """Footage as a policy learns from it: moments with their views, what was played next, and what came of it."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from world_model.training.batches.corpus import Corpus
 
 MOST_FRAMES = 150_000  # 1.8 GB
 # Below this many frames a policy learns its footage by heart, so each batch is varied.
-PLENTY_OF_FRAMES, LARGEST_SHIFT, SHIFTS_A_BATCH = 60_000, 2, 8
+PLENTY_OF_FRAMES = 60_000
+SHIFTS = tuple(product(range(-2, 3), repeat=2))
 
 
 class Moments(NamedTuple):
@@ -49,13 +51,13 @@ class Demonstrations:
         self.actions, self.known, rewards, self.deaths, self.scored, self.sighted, self.age, self.left = joined
         self.worth = rewards / usual_payment(as_payments(corpus.labels(1)[0])) - death_cost * self.deaths
         self.habitat = Habitat(corpus.reading or Reading(), corpus.frame_size, corpus.fps)
-        self._mirrors, self._generator = goes_both_ways(self.actions), torch.Generator(device).manual_seed(seed)
+        self._mirrors, self.generator = goes_both_ways(self.actions), torch.Generator(device).manual_seed(seed)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def draw(self, rows: int, ahead: int = 0) -> Moments:
-        places = torch.randint(len(self), (rows,), generator=self._generator, device=self.frames.device)
+        places = torch.randint(len(self), (rows,), generator=self.generator, device=self.frames.device)
         back, age = torch.arange(REMEMBERED, 0, -1, device=places.device), self.age[places]
         recent = self.actions[(places[:, None] - back).clamp(min=0)] * (age[:, None] >= back)[..., None]
         onward = torch.arange(1 + ahead, device=places.device).minimum(self.left[places, None])
@@ -95,9 +97,6 @@ class Demonstrations:
                 pads[mirrored, :, SIDEWAYS] *= -1
         # A hand moves smoothly, so repeating the last action is an easier lesson than looking.
         recent[::2] = 0
-        shifts = torch.randint(
-            -LARGEST_SHIFT, LARGEST_SHIFT + 1, (SHIFTS_A_BATCH, 2), generator=self._generator, device=actions.device
-        )
-        for first, shift in enumerate(shifts.tolist()):
+        for first, shift in enumerate(SHIFTS):
             for picture in frames:
-                picture[first::SHIFTS_A_BATCH] = picture[first::SHIFTS_A_BATCH].roll(shift, (1, 2))
+                picture[first :: len(SHIFTS)] = picture[first :: len(SHIFTS)].roll(shift, (1, 2))

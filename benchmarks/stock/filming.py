@@ -3,6 +3,7 @@
 import csv
 import math
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import av
@@ -10,7 +11,9 @@ import numpy as np
 
 from benchmarks.stock.game import COLUMNS, SCENARIOS, SCREEN, TICS_A_SECOND, StockGame
 from benchmarks.stock.person import Person
+from world_model.runtime.cores import usable_cores
 from world_model.runtime.files import atomic
+from world_model.runtime.pool import map_in_processes
 
 FPS, LOG_RATE, VIDEO_MINUTES = 30, 125, 5
 FIRST_TIME = 1_790_000_000.0
@@ -19,15 +22,24 @@ FIRST_TIME = 1_790_000_000.0
 def film(name: str, folder: Path, minutes: float, seed: int = 0) -> None:
     """Videos of up to five minutes. Those that exist are kept."""
     count = math.ceil(minutes / VIDEO_MINUTES)
-    with closing(StockGame(name, tics=1, labels=True)) as game:
-        for number in range(count):
-            if not (video := folder / f"session {number + 1}.mp4").exists():
-                with atomic(video) as partial:
-                    held, marks = _play(
-                        game, Person(name, SCENARIOS[name].flaws), partial, minutes / count, [seed, number]
-                    )
-                    _write(video.with_suffix(".csv"), ("timestamp", *COLUMNS), _log(held, FIRST_TIME + 1000 * number))
-                    _write(video.with_name(f"{video.stem}_events.csv"), ("time", "event"), marks)
+    missing = [number for number in range(count) if not _video(folder, number).exists()]
+    if missing:
+        list(
+            map_in_processes(
+                partial(_film_video, name, folder, minutes / count, seed), missing, min(len(missing), usable_cores())
+            )
+        )
+
+
+def _video(folder: Path, number: int) -> Path:
+    return folder / f"session {number + 1}.mp4"
+
+
+def _film_video(name: str, folder: Path, minutes: float, seed: int, number: int) -> None:
+    with closing(StockGame(name, tics=1, labels=True)) as game, atomic(video := _video(folder, number)) as unfinished:
+        held, marks = _play(game, Person(name, SCENARIOS[name].flaws), unfinished, minutes, [seed, number])
+        _write(video.with_suffix(".csv"), ("timestamp", *COLUMNS), _log(held, FIRST_TIME + 1000 * number))
+        _write(video.with_name(f"{video.stem}_events.csv"), ("time", "event"), marks)
 
 
 def _play(

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from scope_env.play.window import SHORTEST_SIDE
+from world_model.data import Clip
 from world_model.media.overlay import FONT, draw_pad
 
 BACKGROUND, TEXT = 40, (235, 235, 235)
@@ -26,8 +27,8 @@ class Pane:
     score: float = 0.0
     ending: str = ""
 
-    def reset(self, seed: int, image: np.ndarray | None = None) -> None:
-        self.frame, self.info = self.env.reset(seed=seed, options=None if image is None else {"image": image})
+    def reset(self, seed: int, footage: Clip | None = None) -> None:
+        self.frame, self.info = self.env.reset(seed=seed, options=None if footage is None else {"footage": footage})
         self.score, self.ending = 0.0, ""
 
     def step(self, action: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from scope_env import EPISODE_STEPS, TASKS
 from scope_env.play.panes import Pane, compose
 from scope_env.play.window import Window
 from scope_env.spaces import as_pad
+from world_model.data import Clip
 from world_model.pad import CONTROLS
 from world_model.runtime.errors import InputError
 
@@ -175,7 +176,8 @@ def _begin_episode(panes: list[Pane], player: Player | None, rng: np.random.Gene
     seed = int(rng.integers(2**31))
     panes[-1].reset(seed)
     for dream in panes[:-1]:
-        dream.reset(seed, image=panes[-1].frame)
+        fps, task = map(panes[-1].env.get_wrapper_attr, ("fps", "task"))
+        dream.reset(seed, Clip(panes[-1].frame[None], np.zeros((1, len(CONTROLS)), np.float32), fps, scene=task))
     if reset := getattr(player, "reset", None):
         reset(rng)
     return np.zeros(len(CONTROLS), np.float32)

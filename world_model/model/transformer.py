@@ -18,6 +18,7 @@ from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
 from world_model.model.mover import Drawing, Glance, Mover
 from world_model.model.shards import read_denoiser
+from world_model.model.situation import RECAP
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
@@ -55,6 +56,9 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         further_bands: its logits for rewards beyond the range that it first learned (see `world_model.rewards`).
         mover_width: makes the model move its last frame instead of denoising a new one, through convolutions this
             wide before and after the blocks (see `world_model.model.mover`). Its latents are a `PixelCodec`'s.
+        scenes: the names that the model can be told, and
+        recaps: whether it is told a recap of the episode (see `world_model.model.situation`).
+        keeps_past: let each value of a clean latent be taken from the last, so that what stands still does not drift.
     """
 
     @register_to_config
@@ -79,6 +83,9 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         outcomes: bool = False,
         further_bands: int = 0,
         mover_width: int = 0,
+        scenes: Sequence[str] = (),
+        recaps: bool = False,
+        keeps_past: bool = False,
     ) -> None:
         super().__init__()
         self.action_rows = frames_per_latent * action_window
@@ -108,6 +115,11 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         if self.mover is None:
             self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
         self.outcome_head = OutcomeHead(dim, eps, further_bands) if outcomes else None
+        self.situation_size = RECAP * recaps + len(scenes)
+        if self.situation_size:
+            self.situation_embedding = zeroed(nn.Linear(self.situation_size, dim, bias=False))
+        if keeps_past:
+            self.keep = zeroed(nn.Linear(dim, latent_channels * PATCH**2))
 
     @classmethod
     def from_release(cls, folder: str | Path) -> "ScopeTransformer":
@@ -154,6 +166,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         known: Tensor | None = None,
         past: Tensor | None = None,
         cache: Cache | None = None,
+        situation: Tensor | None = None,
     ) -> Prediction:
         """One denoising pass over a clip, or with a `cache` over the next frame.
 
@@ -166,16 +179,19 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
             buttons: (batch, rows, 6), 0 or 1. Leaving out sticks or buttons skips that path.
             known: bool (batch, rows, 10). Where False, the null action stands in.
             past: (batch, past_latents * channels, frames, height, width): each frame's predecessors, oldest first.
+            situation: (batch, situation_size), for all of the frames.
         """
         age = None if cache is None else cache.age
-        x, time, glance, conditions = self._embed(latents, timesteps, text, sticks, buttons, known, past, age)
+        x, time, glance, conditions = self._embed(
+            latents, timesteps, text, sticks, buttons, known, past, age, situation
+        )
         for index, block in enumerate(self.blocks):
             ring = None if cache is None else cache.blocks[index]
             if self.checkpoint_activations and torch.is_grad_enabled():
                 x = checkpoint(block, x, *conditions, ring, use_reentrant=False, preserve_rng_state=False)
             else:
                 x = block(x, *conditions, ring)
-        return self._read(x, time, glance, latents.shape)
+        return self._read(x, time, glance, past, latents.shape)
 
     def _embed(
         self,
@@ -187,6 +203,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         known: Tensor | None,
         past: Tensor | None,
         age: Tensor | None,
+        situation: Tensor | None,
     ) -> tuple[Tensor, Tensor, Glance | None, tuple[Tensor, Tensor | None, ActionWindows, Tensor, Timeline]]:
         """The tokens, the time embedding, what a mover saw, and what every block is given beside the tokens."""
         config, dtype = self.config, self.get_parameter("time_embedding.0.weight").dtype
@@ -199,6 +216,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         time = self.time_embedding(positions.sinusoid(timesteps, config.freq_dim).to(dtype))
         if config.action_injection != "module":
             time = time + self.pad_embedding(torch.cat([part for part in actions if part is not None], -1).flatten(2))
+        if situation is not None and situation.shape[1]:
+            time = time + self.situation_embedding(situation.to(dtype))[:, None]
         modulation = self.time_projection(time).unflatten(-1, (6, -1))
         if self.mover is None:
             weight, bias, glance = self.patch_embedding.weight.flatten(1), self.patch_embedding.bias, None
@@ -218,14 +237,23 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
         return x, time, glance, (modulation, text, actions, rotation, timeline)
 
-    def _read(self, x: Tensor, time: Tensor, glance: Glance | None, shape: torch.Size) -> Prediction:
-        batch, _, frames, height, width = shape
+    def _read(
+        self, x: Tensor, time: Tensor, glance: Glance | None, past: Tensor | None, shape: torch.Size
+    ) -> Prediction:
+        batch, channels, frames, height, width = shape
         outcomes = None if self.outcome_head is None else self.outcome_head(x)
         if self.mover is not None and glance is not None:
             drawing = self.mover.draw(x.flatten(0, 1), glance, time.flatten(0, 1))
             return Prediction(drawing.frames.unflatten(0, (batch, frames)).transpose(1, 2), outcomes, drawing)
-        patches = self.head(x, time).view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
-        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
+
+        def as_latents(patches: Tensor) -> Tensor:
+            cells = patches.view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
+            return cells.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
+
+        output = as_latents(self.head(x, time))
+        if self.config.keeps_past and past is not None:
+            kept = as_latents(self.keep(F.layer_norm(x, x.shape[-1:])))
+            output = torch.addcmul(output, kept, past[:, -channels:] - output)
         return Prediction(output, outcomes)
 
     def _action_windows(

@@ -94,6 +94,12 @@ def load_checkpoint(
     return dict(manifest["progress"])
 
 
+def saved_names(folder: Path) -> list[str]:
+    """Of the tensors in the checkpoint, if there is one."""
+    manifest = _read_manifest(folder)
+    return [*read_shapes([folder / manifest["tensors"] / name for name in manifest["files"]])] if manifest else []
+
+
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
     path = folder / MANIFEST
     if not path.exists():

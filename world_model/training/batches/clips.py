@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from world_model.data import is_held_out
+from world_model.data.clip import task_of
+from world_model.model.situation import RECAP, situations
 from world_model.pad import SIDEWAYS
 from world_model.training.batches.captions import CaptionCache
 from world_model.training.batches.latent_cache import LatentCache
@@ -16,7 +18,7 @@ from world_model.training.batches.latent_cache import LatentCache
 EXTRA_DRAWS_OF_A_FIRST_FRAME = 3
 # Some clips forget what came before them, as a dream that starts from a lone picture must.
 STANDING_START_SHARE = 0.05
-# Some go without their caption, so that the empty prompt works too.
+# Some go without their caption, so that the empty prompt works too. As many are not told their scene.
 UNCAPTIONED_SHARE = 0.1
 
 
@@ -30,6 +32,7 @@ class ClipBatch(NamedTuple):
     blind: Tensor  # bool (batch, length): this action was chosen without looking at the screen
     outcomes: Tensor  # (batch, length, 2): the reward, and 1 for a death
     has_outcome: Tensor  # bool, like outcomes
+    situation: Tensor  # (batch, situation_size), at the first action
     text: Tensor  # (batch, words, text_dim): the embedded caption; without words for a model that reads none
     keys: Tensor  # int64 (batch,): each clip's source of noise
 
@@ -70,7 +73,7 @@ class ClipSampler:
         weights = np.array(shares) * [source.chosen.any() for source in self.sources]
         self.is_empty = not weights.any()
         self.shares = weights / (weights.sum() or 1)
-        self.captions = captions
+        self.captions, self.model = captions, model
         self.length, self.causal = length, model.causal_window is not None
         self.context = max(model.past_latents, 1)
         self.lead = model.action_window - 1 if self.causal else 0
@@ -81,7 +84,7 @@ class ClipSampler:
         mine = slice(rank * size // ranks, (rank + 1) * size // ranks)
         stores = np.sort(rng.choice(len(self.sources), size, p=self.shares))[mine]
         places, standing = rng.random(size)[mine], rng.random(size)[mine] < STANDING_START_SHARE
-        parts, captions = [], []
+        parts, infos = [], []
         for store in np.unique(stores):
             source, rows = self.sources[store], stores == store
             segments, starts = source.locate(places[rows])
@@ -90,16 +93,20 @@ class ClipSampler:
                 whole = np.maximum(0, source.cache.lengths[segments] - 1 - self.length)
                 starts = np.minimum(starts, whole)
             parts.append(self.cut(store, segments, starts, standing[rows]))
-            captions += [source.infos[segment].caption for segment in segments]
-        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+            infos += [source.infos[segment] for segment in segments]
+        *columns, recaps = [np.concatenate(column) for column in zip(*parts, strict=True)]
         keys, text = torch.from_numpy(rng.integers(2**63, size=size)[mine]), torch.empty(len(stores), 0, 0)
         if self.captions is not None:
-            shown = np.where(rng.random(size)[mine] < UNCAPTIONED_SHARE, "", np.array(captions, object))
+            shown = np.where(
+                rng.random(size)[mine] < UNCAPTIONED_SHARE, "", np.array([info.caption for info in infos], object)
+            )
             text = torch.stack([self.captions[caption] for caption in shown])
-        return ClipBatch._make([*map(torch.from_numpy, columns), text, keys])
+        scenes = np.where(rng.random(size)[mine] < UNCAPTIONED_SHARE, "", [task_of(info) for info in infos])
+        told = situations(self.model, torch.from_numpy(recaps), scenes)
+        return ClipBatch._make([*map(torch.from_numpy, columns), told, text, keys])
 
     def cut(self, store: int, segments: np.ndarray, starts: np.ndarray, standing: np.ndarray) -> list[np.ndarray]:
-        """The fields of `ClipBatch` before the text, for clips whose first action is on latent frame `starts`."""
+        """The fields of `ClipBatch` up to the recap, for clips whose first action is on latent frame `starts`."""
         source, cache = self.sources[store], self.sources[store].cache
         before = max(self.context - 1, self.lead)
         moments = starts[:, None] + np.arange(-before, self.length + 1)
@@ -109,6 +116,9 @@ class ClipSampler:
         actions = records["actions"][:, acted] * (moments >= earliest)[:, acted, None, None]
         steps, now = records[:, before:-1], moments[:, before:-1]
         deaths = (now == last) & source.dies[segments, None]
+        recaps = np.zeros((len(segments), RECAP), np.float16)
+        if cache.recaps is not None:
+            recaps = cache.recaps[cache.firsts[segments] + starts] * ~standing[:, None]
         return [
             records["latent"][:, before - self.context + 1 :],
             actions.reshape(len(segments), -1, actions.shape[-1]),
@@ -117,6 +127,7 @@ class ClipSampler:
             steps["blind"],
             np.stack([steps["reward"], deaths], -1),
             (now <= last)[..., None] & source.labelled[segments, None],
+            recaps,
         ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from world_model.data.clip import task_of
 from world_model.loading import load_codec
 from world_model.model.codec import Codec
 from world_model.model.prompts import ENCODER_FILES
@@ -17,6 +18,7 @@ from world_model.runtime.devices import compute_dtype
 from world_model.runtime.errors import InputError, flag
 from world_model.runtime.hub import locate
 from world_model.training.batches.corpus import Corpus
+from world_model.training.checkpoints import saved_names
 from world_model.training.presets import CAUSAL, preset_of_width
 from world_model.training.settings import WorldSettings
 from world_model.training.stages.adapt import choose_trained, extended, load_base
@@ -81,6 +83,8 @@ def initial_model(
         changes["outcomes"] = True
     if bands > 1:
         changes["further_bands"] = max(bands - 1, options.get("further_bands", 0))
+    if causal:
+        changes |= _additions(settings, footage, codec, base, options)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + (base is not None))
         if base is not None:
@@ -91,6 +95,22 @@ def initial_model(
         if settings.action_injection is not None:
             changes["action_injection"] = settings.action_injection
         return ScopeTransformer(**options | changes | {"text_dim": text_dim})
+
+
+def _additions(
+    settings: WorldSettings, footage: Corpus, codec: Codec, base: World | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """What a streaming model gains. A run of 0.1.0 had none of it, and goes on as it began."""
+    saved, tasks = saved_names(settings.out / "work" / "checkpoint"), sorted(set(map(task_of, footage.infos)))
+    # What a world was told of its own game means nothing in another.
+    is_same_game = base is not None and bool(set(tasks) & set(base.tasks))
+    scenes = tuple(dict.fromkeys([*(options["scenes"] if is_same_game else ()), *tasks]))
+    recaps = (is_same_game and options["recaps"]) or (footage.is_plenty and codec.frames_per_latent == 1)
+    told = {"scenes": scenes if len(scenes) > 1 else (), "recaps": recaps}
+    keeps = {"keeps_past": options.get("prediction") == "clean" and not options.get("mover_width")}
+    if saved and not any(name.endswith((".keep.weight", ".situation_embedding.weight")) for name in saved):
+        return {}
+    return told | keeps
 
 
 def _adapted_model(

@@ -23,7 +23,11 @@ def real_beside_dream(world: World, store: Store, clips: list[int]) -> np.ndarra
     if not span:
         return None
     keys = torch.arange(len(read), device=world.device)
-    stepper.reset(keys >= 0, world.start_from(frames[:, :1]), keys)
+    stepper.reset(
+        keys >= 0,
+        world.start_from(frames[:, :1], None, torch.cat([world.situations([clip])[:1] for clip in read])),
+        keys,
+    )
     dream = torch.cat([stepper.step(rows).frames for rows in actions[:, :span].split(stepper.frames_per_step, 1)], 1)
     both = torch.cat([frames[:, 1 : span + 1], dream], 2)
     every = -(-frames.shape[2] // TALLEST)
