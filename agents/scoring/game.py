@@ -18,6 +18,7 @@ from world_model.media.framing import Fit
 from world_model.runtime.cores import usable_cores
 
 SPARE_ENGINES = 2  # for each thread; ViZDoom's engine dies now and then
+TRIAL_EPISODES, HOPELESS = 8, 3  # standard errors behind the leader
 FILMED_STEPS, FILMED_HEIGHT = 600, 192
 
 
@@ -100,10 +101,20 @@ def play_in_game(
 
 
 def best_blind_play(game: Game, task: str, seeds: Sequence[int]) -> tuple[str, Played]:
-    """The fixed input pattern that scores most. All play every episode: a short trial often drops the best one."""
-    played = {
-        name: play_in_game(copy.deepcopy(pattern), game, task, seeds) for name, pattern in game.blind_patterns.items()
-    }
+    """The fixed input pattern that scores most. After a trial, those that are hopelessly behind stop playing."""
+
+    def play(name: str, some: Sequence[int]) -> Played:
+        return play_in_game(copy.deepcopy(game.blind_patterns[name]), game, task, some)
+
+    played = {name: play(name, seeds[:TRIAL_EPISODES]) for name in game.blind_patterns}
+    if rest := seeds[TRIAL_EPISODES:]:
+        leader = max(played.values(), key=lambda trial: trial.mean)
+        for name, trial in list(played.items()):
+            if leader.mean - trial.mean > HOPELESS * math.hypot(leader.standard_error or 0, trial.standard_error or 0):
+                del played[name]
+            else:
+                more = play(name, rest)
+                played[name] = Played(trial.returns + more.returns, trial.lengths + more.lengths, trial.frames)
     return max(played.items(), key=lambda entry: entry[1].mean)
 
 

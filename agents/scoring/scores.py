@@ -52,6 +52,7 @@ class Arena:
     game: Game | None
     tasks: tuple[str, ...]
     seed: int
+    dream_share: float = 1.0  # of the episodes
 
     @property
     def real_tasks(self) -> tuple[str, ...]:
@@ -85,7 +86,7 @@ class Arena:
         seeds, deadline = episode_seeds(self.seed, episodes), time.monotonic() + seconds
         for name, dreamer in dreamers.items() if self.dreams else ():
             assert self.dreams is not None
-            for task, played in self.dreams.play(dreamer, episodes, seeds[0]).items():
+            for task, played in self.dreams.play(dreamer, math.ceil(self.dream_share * episodes), seeds[0]).items():
                 scores.played[task][name] = played
         turns = [(task, name) for task in self.real_tasks for name in players]
         for done, (task, name) in enumerate(turns):

@@ -44,6 +44,7 @@ from world_model.training.batches.corpus import Corpus
 
 # A small world's dream, the rollout, and a minibatch's activations, by the precision that the device computes in.
 BYTES_PER_ENV = {torch.bfloat16: 1_900_000, torch.float32: 3_300_000}
+DREAMED_ASIDE = 0.25  # of the scored episodes. Beside a real score the dream's says little, and a CPU dreams slowly.
 VALUE_ONLY_ROLLOUTS = 3  # The clone's value is of the footage, and must fit the dream before it may steer.
 
 
@@ -129,7 +130,9 @@ def _arena(settings: TrainSettings, dreams: Dreams | None) -> Arena:
     tasks = dreams.tasks if dreams else choose_tasks(settings.task, (game and game.tasks) or ("default",), ())
     if (settings.envs or 0) < len(tasks):
         raise InputError(f"--envs must be at least {len(tasks)}, one for each task, got {settings.envs}")
-    return Arena(dreams, game, tasks, settings.seed)
+    arena = Arena(dreams, game, tasks, settings.seed)
+    is_aside = dreams and dreams.world.device.type == "cpu" and arena.real_tasks and not dreams.has_own_reward
+    return replace(arena, dream_share=DREAMED_ASIDE) if is_aside else arena
 
 
 def _training_envs(settings: TrainSettings, arena: Arena) -> VectorEnv:
