@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from agents.scoring.report import remarks, score_rows, side_by_side
+import numpy as np
+
+from agents.scoring.report import ROWS, remarks, score_rows, side_by_side
 from agents.scoring.scores import Arena, Scores
 from world_model.evaluation.report import markdown_table
 from world_model.evaluation.verdict import in_words
@@ -51,9 +53,15 @@ def write_report(folder: Path, result: dict[str, Any], scores: Scores, arena: Ar
     if scores.played:
         task = next(iter(scores.played))
         write_gif(folder / "agent.gif", side_by_side(scores, task, 192, FILMED_STEPS), result["settings"]["fps"])
-        rows = [[title, name, *figures] for name in scores.played for title, *figures in score_rows(scores, name)]
+        rows = [
+            [title, name, *figures, f"{np.mean(players[player].lengths):.0f}"]
+            for name, players in scores.played.items()
+            for player, (title, *figures) in zip(
+                filter(players.__contains__, ROWS), score_rows(scores, name), strict=True
+            )
+        ]
         parts += ["## The agent", "![Its first episode](agent.gif)"]
-        parts += [markdown_table(["Player", "Task", "Return ± standard error", "Episodes"], rows)]
+        parts += [markdown_table(["Player", "Task", "Return ± standard error", "Episodes", "Steps an episode"], rows)]
         parts += [f"A dream lasts up to {arena.dreams.episode_steps} steps here."] if arena.dreams else []
         parts += map(markdown_text, remarks(scores, arena))
     times = [[stage, f"{seconds:.0f}"] for stage, seconds in result["stage_seconds"].items()]

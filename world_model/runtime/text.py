@@ -1,12 +1,9 @@
 """Names from other people's files, shown as text and never as a terminal's or a page's commands."""
 
 import re
-import string
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKUP = re.compile(
-    rf"[{re.escape(string.punctuation.translate(str.maketrans('', '', ',._-%/')))}]|\b_|_\b|(?<=www)\."
-)
+_MARKUP = re.compile(r"[\\`*\[\]<>#&|~$!@{}=^]|:(?! )|^[+:]|\b_|_\b|(?<=www)\.")
 
 
 def printable(text: object) -> str:
