@@ -52,7 +52,7 @@ STAGES = ("prepare", "clone", "study", "world", "verdict", "agent", "report")
 PROGRESS_FILE, STUDIED_FILE = "progress.json", "studied.safetensors"
 FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 # Of the time that is left when the stage begins.
-CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.65, 0.65
+CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.65
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
 MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart

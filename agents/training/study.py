@@ -21,9 +21,9 @@ from world_model.model.action_module import zeroed
 from world_model.training.batches.corpus import Corpus
 
 BATCH = 128
-# Steps for each square root of a frame: eight passes over half an hour. After many more, the value knows each moment's
-# outcome by heart, and leaves the actions nothing to explain.
-STEPS_A_ROOT = 8
+# Passes over the footage, and steps for each square root of a frame, which gives more to under half an hour. After many
+# more, the value knows each moment's outcome by heart, and leaves the actions nothing to explain.
+PASSES, STEPS_A_ROOT = 8, 8
 LOOK_AHEAD, GAMMA = 4, 0.95
 REACTION_SECONDS = 0.2
 PRESENT_SHARE = 1 / 3  # of the habit's logits, so that an input which the player always timed exactly stays on time
@@ -58,6 +58,10 @@ def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, s
     return policy.on_cpu()
 
 
+def _steps(footage: Demonstrations) -> float:
+    return max(PASSES * len(footage) / BATCH, STEPS_A_ROOT * math.sqrt(len(footage)))
+
+
 class _Opinion:
     """A policy whose own head learns what the player did soon after, with two more heads beside it."""
 
@@ -69,9 +73,7 @@ class _Opinion:
 
     def form(self, seconds: float) -> None:
         heads = *self.present_net.parameters(), *self.advantage_net.parameters()
-        self.lesson.take(
-            "Studying the footage", self._loss, STEPS_A_ROOT * len(self.lesson.shown) ** 0.5, seconds, heads
-        )
+        self.lesson.take("Studying the footage", self._loss, _steps(self.lesson.shown), seconds, heads)
 
     def advantages(self, features: Tensor) -> tuple[Tensor, PadDistribution]:
         """Of each level of each control, over what the player would have done; and what that is."""
@@ -126,5 +128,5 @@ def _agreement(lesson: Lesson, policies: list[PadPolicy], seconds: float) -> Pad
         errors = values - torch.stack([one for _, one in judged]).mean(0)
         return (agreed.divergence_from(distribution) + errors.square()).mean()
 
-    lesson.take("Joining the opinions", loss, STEPS_A_ROOT * len(lesson.shown) ** 0.5, seconds)
+    lesson.take("Joining the opinions", loss, _steps(lesson.shown), seconds)
     return lesson.policy
