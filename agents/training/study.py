@@ -31,7 +31,8 @@ USUAL_WORTH = 0.3  # The steps' worth is scaled to this root mean square, so tha
 # The final leaning is `LEANS_BY` over the spread of the recorded actions' advantages. The values assume the usual one.
 LEANS_BY, USUAL_LEANING, LARGEST_LEANING = 1.2, 10, 40
 SOON_WEIGHT, VALUE_WEIGHT = 1.5, 2
-OPINIONS, AGREEING = 5, 1.6  # Agreeing takes about this many times as long as forming an opinion.
+OPINIONS = 5
+ASKING = 0.15  # Agreeing takes as long as forming an opinion, and this much of that more for each opinion.
 
 
 def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, seconds: float = math.inf) -> PadPolicy:
@@ -44,8 +45,7 @@ def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, s
     footage.worth *= scale
     opinions: list[_Opinion] = []
     spent = 0.0
-    # There must be time for one more, and then for the agreement.
-    while not opinions or (len(opinions) < OPINIONS and spent * (1 + (1 + AGREEING) / len(opinions)) < seconds):
+    while not opinions or (len(opinions) < OPINIONS and _with_one_more(spent, len(opinions)) < seconds):
         opinions.append(_Opinion(Lesson(footage, OPINIONS * seed + len(opinions))))
         opinions[-1].form(seconds - spent)
         spent = time.monotonic() - began
@@ -56,6 +56,11 @@ def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, s
     for parameter in policy.value_net.parameters():
         parameter.data /= scale
     return policy.on_cpu()
+
+
+def _with_one_more(spent: float, formed: int) -> float:
+    """The seconds that all would take with another opinion, and then the agreement."""
+    return spent / formed * ((formed + 1) * (1 + ASKING) + 1)
 
 
 def _steps(footage: Demonstrations) -> float:
