@@ -21,7 +21,7 @@ from world_model.runtime.cli import run
 from world_model.runtime.errors import require_positive
 from world_model.runtime.files import read_json, write_json
 
-Name = Literal["exam", "world", "tests", "small-card", "release", "speed"]
+Name = Literal["exam", "world", "tests", "honesty", "small-card", "release", "speed"]
 ROOT = Path(__file__).parents[1]
 SMALL_CARD_GIB = 7.2  # what is left of 8 GB beside CUDA itself and a desktop
 TINY_BUILD = (
@@ -51,6 +51,15 @@ CHECKS: dict[Name, tuple[Command, ...]] = {
     ),
     "world": (Command("agents.build_world --out OUT/build", "", TINY_BUILD),),
     "tests": (Command("pytest -q -m gpu"),),
+    "honesty": (
+        Command(
+            "agents.train_ppo --task all --out OUT/agent --episodes 0 --evaluations 0",
+            "",
+            "--steps 64 --envs 4",
+            "agent/result.json",
+        ),
+        Command("benchmarks.honesty --agent OUT/agent --results OUT/honesty.json", "", "--episodes 1 --dreams 1"),
+    ),
     "small-card": (
         Command("agents.record --out OUT/store", "--frames 20000", "--frames 100"),
         Command(

@@ -1,22 +1,18 @@
 """A world: a transformer, its codec, the moments that dreams begin from, and a card that says where it came from."""
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
 from world_model.config import WorldConfig
-from world_model.data import Clip
 from world_model.model.codec import Codec, latent_shape
 from world_model.model.prompts import embed_prompts
-from world_model.model.situation import recaps_of, situations
 from world_model.model.transformer import ScopeTransformer
 from world_model.pad import CONTROLS
 from world_model.runtime.errors import InputError
@@ -29,7 +25,7 @@ from world_model.stepping.interface import Start, Stepper
 from world_model.stepping.sampling import NEGATIVE_PROMPT, ClipDenoiser
 from world_model.stepping.starts import StartBank
 
-# Version 2 added the reading, payments, reward bands and situations, and made the text encoder's path relative.
+# Version 2 added the reading, the payments and the reward's bands, and made the text encoder's path relative.
 FORMAT_VERSION = 2
 
 
@@ -109,11 +105,11 @@ class World:
             )
 
     @torch.no_grad()
-    def start_from(self, frames: Tensor, actions: Tensor | None = None, situation: Tensor | None = None) -> Start:
+    def start_from(self, frames: Tensor, actions: Tensor | None = None, scene: Tensor | None = None) -> Start:
         """Begins dreams at the last of `frames`, uint8 (batch, time, H, W, 3).
 
         `actions`, (batch, rows, 10), is the input that led to that frame. What is missing of either is taken as
-        standing still, so a single picture will do. `situation` is what `situations` gives for that frame.
+        standing still, so a single picture will do. `scene` is from `scene_numbers`.
         """
         config, frames = self.transformer.config, frames.to(self.device)
         context, stride = max(config.past_latents, 1), config.frames_per_latent
@@ -122,20 +118,8 @@ class World:
         lead_up = torch.zeros(len(frames), rows, len(CONTROLS), device=self.device)
         if actions is not None:
             lead_up = torch.cat([lead_up, actions.to(lead_up)], 1)[:, actions.shape[1] :]
-        if situation is None:
-            situation = lead_up.new_zeros(len(frames), self.transformer.situation_size)
-        return Start(frames[:, -1], self.codec.encode(frames[:, recent]), lead_up, situation.to(self.device))
-
-    def situations(self, clips: Sequence[Clip]) -> Tensor:
-        """For each frame of `clips`, which are taken to begin their episodes."""
-        ages = np.concatenate([np.arange(len(clip)) for clip in clips])
-        paid = [np.zeros(len(clip)) if clip.rewards is None else clip.rewards for clip in clips]
-        recaps = recaps_of(
-            np.concatenate([clip.actions for clip in clips]), np.concatenate(paid), ages, self.config.bands
-        )
-        return situations(
-            self.transformer.config, recaps, np.repeat([clip.scene for clip in clips], [*map(len, clips)])
-        )
+        scene = lead_up.new_zeros(len(frames), dtype=torch.int64) if scene is None else scene.to(self.device)
+        return Start(frames[:, -1], self.codec.encode(frames[:, recent]), lead_up, scene)
 
     def save(self, folder: Path) -> None:
         """Writes the world as a new folder, with its weights in their present precision."""

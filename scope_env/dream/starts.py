@@ -13,7 +13,7 @@ from world_model.data import Clip, Store, is_held_out
 from world_model.media.framing import Fit
 from world_model.media.images import load_image
 from world_model.model.codec import decode_last
-from world_model.model.situation import situations
+from world_model.model.transformer import scene_numbers
 from world_model.runtime import randomness
 from world_model.runtime.errors import InputError
 from world_model.stepping.interface import Start
@@ -64,8 +64,8 @@ def pool_of_tasks(world: World, task: str | Sequence[str] | None, starts: Starts
     height, width = world.config.frame_size
     batches = latents.split(max(1, DECODE_BATCH_PIXELS // (height * width)))
     frames = torch.cat([decode_last(world.codec, batch)[:, -1] for batch in batches])
-    told = situations(world.transformer.config, bank.recaps[chosen], np.array(world.tasks)[bank.task[chosen].numpy()])
-    return _pool_of(Start(frames, latents, actions, told.to(world.device)), [len(group) for group in groups], rows)
+    scenes = scene_numbers(world.transformer.config, world.tasks)[bank.task[chosen]].to(world.device)
+    return _pool_of(Start(frames, latents, actions, scenes), [len(group) for group in groups], rows)
 
 
 def pool_of_pictures(world: World, image: Any, rows: int) -> StartPool:
@@ -103,7 +103,7 @@ def pool_of_footage(world: World, footage: Clip | Sequence[Clip], rows: int) -> 
             else np.stack([*map(Fit(config.framing, config.frame_size), recent.frames)])
         )
         seen = torch.from_numpy(frames)[None], torch.tensor(recent.actions[None, :-1])
-        starts.append(world.start_from(*seen, world.situations([clip])[-1:]))
+        starts.append(world.start_from(*seen, scene_numbers(world.transformer.config, [clip.scene])))
     return _pool_of(Start(*map(torch.cat, zip(*starts, strict=True))), [1] * len(clips), rows)
 
 
@@ -125,21 +125,12 @@ def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
     frames, actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
     seen = 1 + model.config.frames_per_latent * (max(model.config.past_latents, 1) - 1)
     back = torch.arange(max(seen, model.action_rows), -1, -1, device=world.device)
-    told = world.situations(clips).to(world.device)
+    scenes = scene_numbers(model.config, np.repeat([clip.scene for clip in clips], lengths[kept])).to(world.device)
 
     def starts_at(moments: Tensor) -> Start:
         earlier, is_real = moments[:, None] - back.minimum(ages[moments, None]), back <= ages[moments, None]
         return world.start_from(
-            frames[earlier[:, -seen:]], (actions[earlier] * is_real[..., None])[:, :-1], told[moments]
+            frames[earlier[:, -seen:]], (actions[earlier] * is_real[..., None])[:, :-1], scenes[moments]
         )
 
-    # A GPU draws a start for every row at every step, so it encodes them once. A CPU draws few of them.
-    if world.device.type == "cuda" and world.codec.learns:
-        parts = map(
-            starts_at,
-            torch.arange(len(frames), device=world.device).split(
-                max(1, DECODE_BATCH_PIXELS // math.prod(config.frame_size))
-            ),
-        )
-        return _pool_of(Start(*map(torch.cat, zip(*parts, strict=True))), [len(frames)], rows)
     return StartPool(starts_at, [len(frames)], rows, world.device)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from world_model.evaluation.reel import Reel
 from world_model.evaluation.settings import EvaluateSettings
-from world_model.model.situation import recaps_of, situations
+from world_model.model.transformer import scene_numbers
 from world_model.runtime import randomness
 from world_model.runtime.graphs import graphed
 from world_model.world import World
@@ -35,8 +35,6 @@ class Dreamer:
         pixels = BATCH_PIXELS.get(world.device.type, BATCH_PIXELS["cpu"])
         self.batch_size = settings.batch_size or max(1, pixels // (height * width))
         self.finds_objects = world.codec.object_channels > 0
-        recaps = recaps_of(reel.actions, reel.rewards, np.arange(len(reel)) - reel.first, world.config.bands)
-        self.situations = situations(world.transformer.config, recaps, reel.scenes)
         probe = world.stepper(1, settings.guidance, settings.prompt)
         self.frames_per_step, self.streams = probe.frames_per_step, probe.capturable
 
@@ -81,7 +79,9 @@ class Dreamer:
         stepper = world.stepper(len(moments), self.settings.guidance, self.settings.prompt)
         seed = randomness.derive(torch.tensor(self.settings.seed, device=world.device), 0)
         keys = randomness.derive(self.to_device(moments), seed)
-        start = world.start_from(self.to_device(seen), self.to_device(lead_up), self.situations[moments])
+        start = world.start_from(
+            self.to_device(seen), self.to_device(lead_up), scene_numbers(config, reel.scenes[moments])
+        )
         stepper.reset(torch.ones_like(keys, dtype=torch.bool), start, keys)
 
         pads = self.to_device(np.pad(actions, ((0, 0), (0, -actions.shape[1] % stride), (0, 0)), mode="edge"))

@@ -1,8 +1,8 @@
 """The SCOPE diffusion transformer. The released model and the small streaming worlds are configurations of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,6 @@ from world_model.model.attention import Timeline
 from world_model.model.block import Block, LatentHead, OutcomeHead
 from world_model.model.mover import Drawing, Glance, Mover
 from world_model.model.shards import read_denoiser
-from world_model.model.situation import RECAP
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import fused
@@ -56,9 +55,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         further_bands: its logits for rewards beyond the range that it first learned (see `world_model.rewards`).
         mover_width: makes the model move its last frame instead of denoising a new one, through convolutions this
             wide before and after the blocks (see `world_model.model.mover`). Its latents are a `PixelCodec`'s.
-        scenes: the names that the model can be told, and
-        recaps: whether it is told a recap of the episode (see `world_model.model.situation`).
-        keeps_past: let each value of a clean latent be taken from the last, so that what stands still does not drift.
+        scenes: those that the model can be told it is in, so that one does not turn into another.
     """
 
     @register_to_config
@@ -84,8 +81,6 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         further_bands: int = 0,
         mover_width: int = 0,
         scenes: Sequence[str] = (),
-        recaps: bool = False,
-        keeps_past: bool = False,
     ) -> None:
         super().__init__()
         self.action_rows = frames_per_latent * action_window
@@ -115,11 +110,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         if self.mover is None:
             self.head = LatentHead(dim, latent_channels * PATCH**2, eps)
         self.outcome_head = OutcomeHead(dim, eps, further_bands) if outcomes else None
-        self.situation_size = RECAP * recaps + len(scenes)
-        if self.situation_size:
-            self.situation_embedding = zeroed(nn.Linear(self.situation_size, dim, bias=False))
-        if keeps_past:
-            self.keep = zeroed(nn.Linear(dim, latent_channels * PATCH**2))
+        if scenes:  # Flat, so that Muon leaves it to Adam.
+            self.scene_embedding = nn.Parameter(torch.zeros(1, len(scenes), dim))
 
     @classmethod
     def from_release(cls, folder: str | Path) -> "ScopeTransformer":
@@ -166,7 +158,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         known: Tensor | None = None,
         past: Tensor | None = None,
         cache: Cache | None = None,
-        situation: Tensor | None = None,
+        scene: Tensor | None = None,
     ) -> Prediction:
         """One denoising pass over a clip, or with a `cache` over the next frame.
 
@@ -179,19 +171,17 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
             buttons: (batch, rows, 6), 0 or 1. Leaving out sticks or buttons skips that path.
             known: bool (batch, rows, 10). Where False, the null action stands in.
             past: (batch, past_latents * channels, frames, height, width): each frame's predecessors, oldest first.
-            situation: (batch, situation_size), for all of the frames.
+            scene: (batch,), from `scene_numbers`.
         """
         age = None if cache is None else cache.age
-        x, time, glance, conditions = self._embed(
-            latents, timesteps, text, sticks, buttons, known, past, age, situation
-        )
+        x, time, glance, conditions = self._embed(latents, timesteps, text, sticks, buttons, known, past, age, scene)
         for index, block in enumerate(self.blocks):
             ring = None if cache is None else cache.blocks[index]
             if self.checkpoint_activations and torch.is_grad_enabled():
                 x = checkpoint(block, x, *conditions, ring, use_reentrant=False, preserve_rng_state=False)
             else:
                 x = block(x, *conditions, ring)
-        return self._read(x, time, glance, past, latents.shape)
+        return self._read(x, time, glance, latents.shape)
 
     def _embed(
         self,
@@ -203,7 +193,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         known: Tensor | None,
         past: Tensor | None,
         age: Tensor | None,
-        situation: Tensor | None,
+        scene: Tensor | None,
     ) -> tuple[Tensor, Tensor, Glance | None, tuple[Tensor, Tensor | None, ActionWindows, Tensor, Timeline]]:
         """The tokens, the time embedding, what a mover saw, and what every block is given beside the tokens."""
         config, dtype = self.config, self.get_parameter("time_embedding.0.weight").dtype
@@ -216,8 +206,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         time = self.time_embedding(positions.sinusoid(timesteps, config.freq_dim).to(dtype))
         if config.action_injection != "module":
             time = time + self.pad_embedding(torch.cat([part for part in actions if part is not None], -1).flatten(2))
-        if situation is not None and situation.shape[1]:
-            time = time + self.situation_embedding(situation.to(dtype))[:, None]
+        if config.scenes and scene is not None:
+            time = time + F.pad(self.scene_embedding[0], (0, 0, 1, 0))[scene, None].to(time.dtype)
         modulation = self.time_projection(time).unflatten(-1, (6, -1))
         if self.mover is None:
             weight, bias, glance = self.patch_embedding.weight.flatten(1), self.patch_embedding.bias, None
@@ -237,23 +227,14 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
         return x, time, glance, (modulation, text, actions, rotation, timeline)
 
-    def _read(
-        self, x: Tensor, time: Tensor, glance: Glance | None, past: Tensor | None, shape: torch.Size
-    ) -> Prediction:
-        batch, channels, frames, height, width = shape
+    def _read(self, x: Tensor, time: Tensor, glance: Glance | None, shape: torch.Size) -> Prediction:
+        batch, _, frames, height, width = shape
         outcomes = None if self.outcome_head is None else self.outcome_head(x)
         if self.mover is not None and glance is not None:
             drawing = self.mover.draw(x.flatten(0, 1), glance, time.flatten(0, 1))
             return Prediction(drawing.frames.unflatten(0, (batch, frames)).transpose(1, 2), outcomes, drawing)
-
-        def as_latents(patches: Tensor) -> Tensor:
-            cells = patches.view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
-            return cells.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
-
-        output = as_latents(self.head(x, time))
-        if self.config.keeps_past and past is not None:
-            kept = as_latents(self.keep(F.layer_norm(x, x.shape[-1:])))
-            output = torch.addcmul(output, kept, past[:, -channels:] - output)
+        patches = self.head(x, time).view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
+        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
         return Prediction(output, outcomes)
 
     def _action_windows(
@@ -280,6 +261,12 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
 
         (sticks, unknown_sticks), (buttons, unknown_buttons) = path(sticks, STICKS), path(buttons, BUTTONS)
         return ActionWindows(sticks, buttons, unknown_sticks, unknown_buttons)
+
+
+def scene_numbers(config: Any, names: Iterable[str]) -> Tensor:
+    """From 1, by a transformer's config. A scene that it does not know gets 0, which tells it nothing."""
+    numbers = {name: number for number, name in enumerate(config.scenes, 1)}
+    return torch.tensor([numbers.get(name, 0) for name in names])
 
 
 def _patches(latents: Tensor) -> Tensor:

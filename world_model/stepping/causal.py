@@ -11,7 +11,6 @@ from torch import Tensor
 from world_model.config import WorldConfig
 from world_model.model.block import split_outcomes
 from world_model.model.codec import Codec, decode_last, latent_shape
-from world_model.model.situation import RECAP, recapped
 from world_model.model.transformer import Prediction, ScopeTransformer
 from world_model.pad import BUTTONS, CONTROLS, STICKS
 from world_model.rewards import expected_reward
@@ -59,8 +58,8 @@ class CausalStepper:
 
         self.latents = torch.zeros(batch_size, channels, config.past_latents, height, width, dtype=dtype, device=device)
         self.actions = torch.zeros(batch_size, self.model.action_rows, len(CONTROLS), device=device)
-        self.situation = torch.zeros(batch_size, model.situation_size, device=device)
         self.keys = torch.zeros(batch_size, dtype=torch.int64, device=device)
+        self.scene = torch.zeros_like(self.keys)
         self.cache = self.model.new_cache(model_rows, places, dtype)
         self.text = None if text is None else text.expand(model_rows, -1, -1)
         self.known = None
@@ -72,21 +71,20 @@ class CausalStepper:
 
         self.model.compile_blocks()
         self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
-        self._recapped = fused(recapped, device)
         self._decode = fused(partial(decode_last, codec), device) if decodes else _no_frames
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
         self.latents.copy_(where_rows(rows, start.latents, self.latents))
         recent = self.actions[:, self.frames_per_step :]
         recent.copy_(where_rows(rows, start.actions, recent))
-        self.situation.copy_(where_rows(rows, start.situation, self.situation))
+        self.scene.copy_(where_rows(rows, start.scene, self.scene))
         self.keys.copy_(where_rows(rows, keys, self.keys))
         self.cache.age.masked_fill_(rows.repeat(self.copies), 0)
 
     def state(self) -> dict[str, Tensor]:
         rings = [ring.movedim(1, 0) for block in self.cache.blocks if block is not None for ring in block]
         cached = (tensor.unflatten(0, (self.copies, -1)).transpose(0, 1) for tensor in (self.cache.age, *rings))
-        own = {"latents": self.latents, "actions": self.actions, "situation": self.situation, "keys": self.keys}
+        own = {"latents": self.latents, "actions": self.actions, "scene": self.scene, "keys": self.keys}
         return own | {f"cache {index}": tensor for index, tensor in enumerate(cached)}
 
     @torch.no_grad()
@@ -96,11 +94,7 @@ class CausalStepper:
         self.cache.age.add_(1)
         history = torch.cat([self.latents, latent.to(self.latents.dtype)], 2)
         self.latents.copy_(history[:, :, 1:])
-        reward, death = self._read(outcomes)
-        if self.model.config.recaps:
-            recap = self.situation[:, :RECAP]
-            recap.copy_(self._recapped(recap, actions[:, 0], reward, self.meaning.bands))
-        return Transition(self._decode(history), latent, reward, death)
+        return Transition(self._decode(history), latent, *self._read(outcomes))
 
     @torch.no_grad()
     def other_draw(self, actions: Tensor) -> Tensor:
@@ -131,14 +125,14 @@ class CausalStepper:
         return Prediction(latent, outcomes)
 
     def _predict(self, latent: Tensor, recent: Tensor, sigma: float) -> Prediction:
-        inputs = latent, recent, by_channel(self.latents), self.situation
-        noisy, actions, past, situation = inputs if self.copies == 1 else (torch.cat([x, x]) for x in inputs)
+        inputs = latent, recent, by_channel(self.latents), self.scene
+        noisy, actions, past, scene = inputs if self.copies == 1 else (torch.cat([x, x]) for x in inputs)
         timesteps = torch.full((len(noisy), 1), 1000 * sigma, device=noisy.device)
         sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]
         # On a CPU, a small batch spends half its time dispatching, which inference mode trims.
         with torch.inference_mode() if noisy.device.type == "cpu" else nullcontext():
             prediction = self.model.predict(
-                noisy, timesteps, self.text, sticks, buttons, self.known, past, self.cache, situation
+                noisy, timesteps, self.text, sticks, buttons, self.known, past, self.cache, scene
             )
         output, logits = prediction.latents.to(torch.float32, copy=True), prediction.outcomes
         if self.copies == 2:

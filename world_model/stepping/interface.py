@@ -11,7 +11,7 @@ class Start(NamedTuple):
     frames: Tensor  # uint8 (batch, H, W, 3): what the player sees
     latents: Tensor  # (batch, channels, context, h, w): that frame last, after those that show how it was moving
     actions: Tensor  # (batch, rows, 10): the input that led up to it
-    situation: Tensor  # (batch, situation_size): see `world_model.model.situation`
+    scene: Tensor  # int64 (batch,), from `scene_numbers`
 
 
 class Transition(NamedTuple):

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from world_model.model.situation import RECAP
 from world_model.runtime.errors import InputError
 
 # Latents have unit variance, so a tenth is far below the noise that a codec is trained to ignore.
 LATENT_STEP = 0.1
-ACTION_STEP, RECAP_STEP = 1 / 127, 1 / 64
+ACTION_STEP = 1 / 127
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class StartBank:
     actions: Tensor  # (n, rows, 10): the input that led to each moment
     task: Tensor  # int64 (n,): an index into the world's tasks
     opening: Tensor  # bool (n,): the first frame of an episode
-    recaps: Tensor  # (n, RECAP); zeros in a world that takes none
 
     def save(self, path: Path) -> None:
         np.savez_compressed(
@@ -33,24 +31,19 @@ class StartBank:
             actions=_quantise(self.actions, ACTION_STEP),
             task=self.task.numpy(),
             opening=self.opening.numpy(),
-            recaps=_quantise(self.recaps, RECAP_STEP),
         )
 
     def fits(self, latent_shape: tuple[int, int, int], tasks: int) -> bool:
         """Whether a world with these latents can begin each of its tasks from here."""
         shape, count = self.latents.shape, len(self.latents)
         is_whole = len(shape) == 5 and self.task.shape == self.opening.shape == self.actions.shape[:1] == (count,)
-        is_whole &= self.recaps.shape == (count, RECAP)
         return is_whole and (shape[1], *shape[3:]) == latent_shape and set(self.task.tolist()) == set(range(tasks))
 
     @classmethod
     def load(cls, path: Path) -> "StartBank":
         try:
             with np.load(path) as arrays:
-                latents, actions, task, opening = (
-                    torch.from_numpy(arrays[name]) for name in ("latents", "actions", "task", "opening")
-                )
-                recaps = torch.from_numpy(arrays.get("recaps", np.zeros((len(task), RECAP), np.int8)))
+                latents, actions, task, opening = (torch.from_numpy(arrays[name]) for name in cls.__annotations__)
         except (
             BadZipFile,
             EOFError,
@@ -62,7 +55,7 @@ class StartBank:
             TokenError,
         ) as error:
             raise InputError(f"{path} is damaged, or is not a bank of starts: {error}") from error
-        return cls(latents * LATENT_STEP, actions * ACTION_STEP, task, opening, recaps * RECAP_STEP)
+        return cls(latents * LATENT_STEP, actions * ACTION_STEP, task, opening)
 
 
 def _quantise(values: Tensor, step: float) -> np.ndarray:

@@ -54,7 +54,7 @@ class ToyWorld:
 
     device, capturable, object_channels = torch.device("cpu"), True, 1
     config = WorldConfig(8, (SIDE, SIDE), (1,), reward_range=(0, 1), has_endings=True)
-    transformer = SimpleNamespace(config=SimpleNamespace(frames_per_latent=1, past_latents=1, recaps=False, scenes=()))
+    transformer = SimpleNamespace(config=SimpleNamespace(frames_per_latent=1, past_latents=1, scenes=()))
 
     def __init__(self, rewire=lambda pad: pad, frames_per_step=1):
         self.codec, self.rewire, self.frames_per_step = self, rewire, frames_per_step
@@ -66,8 +66,8 @@ class ToyWorld:
     def stepper(self, *_):
         return self
 
-    def start_from(self, frames, actions, situation):
-        return Start(frames[:, -1], frames, actions, situation)
+    def start_from(self, frames, actions, scene):
+        return Start(frames[:, -1], frames, actions, scene)
 
     def reset(self, rows, start, keys):
         self.frames = start.frames.numpy()

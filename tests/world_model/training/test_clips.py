@@ -11,7 +11,7 @@ from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.parallel import Ranks
 from world_model.training.stages.energy import energy_losses
 
-MODEL = SimpleNamespace(causal_window=8, past_latents=2, action_window=4, scenes=(), recaps=False)
+MODEL = SimpleNamespace(causal_window=8, past_latents=2, action_window=4, scenes=())
 LENGTHS = (1, 3, 9, 30)
 
 

@@ -28,7 +28,7 @@ def model(monkeypatch):
     monkeypatch.setattr(objective, "compute_dtype", lambda device: torch.float32)
     torch.manual_seed(0)
     shape = {"latent_channels": CHANNELS, "frames_per_latent": 1, "grid": (2, 2), "text_dim": None}
-    shape |= {"outcomes": True, "null_action": True, "scenes": ("a", "b"), "keeps_past": True}
+    shape |= {"outcomes": True, "null_action": True, "scenes": ("a", "b")}
     return random_transformer(torch.device("cpu"), torch.float32, **PRESETS["tiny"].transformer, **shape)
 
 
@@ -42,7 +42,7 @@ def clips(blind):
         always & blind,
         outcomes,
         outcomes >= 0,
-        torch.rand(CLIPS, 2),
+        torch.arange(CLIPS),
         torch.empty(CLIPS, 0, 0),
         torch.arange(CLIPS),
     )
@@ -67,7 +67,7 @@ def test_frames_rolled_out_in_training_are_the_steppers(model, monkeypatch):
     pasts = scorer._roll_out(inputs, noise, real_past, batch.blind)
 
     stepper = CausalStepper(model, FrameCodec(CHANNELS), WorldConfig(10, (32, 32), (1.0,)), CLIPS, 1, None, False)
-    stepper.reset(batch.keys >= 0, Start(None, latents[:, :, :2], batch.actions[:, :3], batch.situation), batch.keys)
+    stepper.reset(batch.keys >= 0, Start(None, latents[:, :, :2], batch.actions[:, :3], batch.scene), batch.keys)
     monkeypatch.setattr(stepper, "_draw_noise", iter(noise.split(1, 2)).__next__)
     stepped = torch.cat([stepper.step(batch.actions[:, 3 + t, None]).latents for t in range(LENGTH - 1)], 2)
     torch.testing.assert_close(pasts[:, CHANNELS:, 1:], stepped, atol=1e-3, rtol=1e-3)

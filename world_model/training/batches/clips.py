@@ -9,7 +9,7 @@ from torch import Tensor
 
 from world_model.data import is_held_out
 from world_model.data.clip import task_of
-from world_model.model.situation import RECAP, situations
+from world_model.model.transformer import scene_numbers
 from world_model.pad import SIDEWAYS
 from world_model.training.batches.captions import CaptionCache
 from world_model.training.batches.latent_cache import LatentCache
@@ -32,7 +32,7 @@ class ClipBatch(NamedTuple):
     blind: Tensor  # bool (batch, length): this action was chosen without looking at the screen
     outcomes: Tensor  # (batch, length, 2): the reward, and 1 for a death
     has_outcome: Tensor  # bool, like outcomes
-    situation: Tensor  # (batch, situation_size), at the first action
+    scene: Tensor  # int64 (batch,)
     text: Tensor  # (batch, words, text_dim): the embedded caption; without words for a model that reads none
     keys: Tensor  # int64 (batch,): each clip's source of noise
 
@@ -94,19 +94,19 @@ class ClipSampler:
                 starts = np.minimum(starts, whole)
             parts.append(self.cut(store, segments, starts, standing[rows]))
             infos += [source.infos[segment] for segment in segments]
-        *columns, recaps = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
         keys, text = torch.from_numpy(rng.integers(2**63, size=size)[mine]), torch.empty(len(stores), 0, 0)
         if self.captions is not None:
             shown = np.where(
                 rng.random(size)[mine] < UNCAPTIONED_SHARE, "", np.array([info.caption for info in infos], object)
             )
             text = torch.stack([self.captions[caption] for caption in shown])
-        scenes = np.where(rng.random(size)[mine] < UNCAPTIONED_SHARE, "", [task_of(info) for info in infos])
-        told = situations(self.model, torch.from_numpy(recaps), scenes)
-        return ClipBatch._make([*map(torch.from_numpy, columns), told, text, keys])
+        is_told = torch.from_numpy(rng.random(size)[mine] >= UNCAPTIONED_SHARE)
+        scenes = scene_numbers(self.model, map(task_of, infos)) * is_told
+        return ClipBatch._make([*map(torch.from_numpy, columns), scenes, text, keys])
 
     def cut(self, store: int, segments: np.ndarray, starts: np.ndarray, standing: np.ndarray) -> list[np.ndarray]:
-        """The fields of `ClipBatch` up to the recap, for clips whose first action is on latent frame `starts`."""
+        """The fields of `ClipBatch` before the scene, for clips whose first action is on latent frame `starts`."""
         source, cache = self.sources[store], self.sources[store].cache
         before = max(self.context - 1, self.lead)
         moments = starts[:, None] + np.arange(-before, self.length + 1)
@@ -116,9 +116,6 @@ class ClipSampler:
         actions = records["actions"][:, acted] * (moments >= earliest)[:, acted, None, None]
         steps, now = records[:, before:-1], moments[:, before:-1]
         deaths = (now == last) & source.dies[segments, None]
-        recaps = np.zeros((len(segments), RECAP), np.float16)
-        if cache.recaps is not None:
-            recaps = cache.recaps[cache.firsts[segments] + starts] * ~standing[:, None]
         return [
             records["latent"][:, before - self.context + 1 :],
             actions.reshape(len(segments), -1, actions.shape[-1]),
@@ -127,7 +124,6 @@ class ClipSampler:
             steps["blind"],
             np.stack([steps["reward"], deaths], -1),
             (now <= last)[..., None] & source.labelled[segments, None],
-            recaps,
         ]
 
 

@@ -1,8 +1,7 @@
 """A store, encoded once: a file with one record for each latent frame, mapped into memory and never loaded."""
 
 import hashlib
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,15 +14,12 @@ from torch import Tensor
 from world_model.data import Store
 from world_model.data.recording import stamps_of
 from world_model.model.codec import Codec
-from world_model.model.situation import RECAP, recaps_of
-from world_model.pad import CONTROLS, SIDEWAYS
-from world_model.rewards import Band
+from world_model.pad import CONTROLS
 from world_model.runtime.devices import mixed_precision
 from world_model.training.batches.runs import Run, read_groups
 from world_model.training.parallel import Ranks
 
 GROUP_PIXELS = {"cuda": 2**24, "cpu": 2**20}
-RECAPPED_AT_ONCE = 2**14
 
 
 class LatentCache:
@@ -34,11 +30,7 @@ class LatentCache:
     last one reaches back into its predecessor, so that it is as long as the rest.
     """
 
-    def __init__(
-        self, store: Store, codec: Codec, channels: int, clip_length: int, folder: Path, mirrored: bool = False
-    ) -> None:
-        self.mirrored = mirrored
-        self.recaps: np.ndarray | None = None
+    def __init__(self, store: Store, codec: Codec, channels: int, clip_length: int, folder: Path) -> None:
         self.store, self.codec, self.stride = store, codec, codec.frames_per_latent
         self.segments = [
             Run(clip, max(0, min(start, info.length - span)), min(start + span, info.length))
@@ -52,7 +44,7 @@ class LatentCache:
         pad = (self.stride, len(CONTROLS))
         fields = [("latent", "f2", self.shape), ("actions", "f2", pad), ("known", "?", pad)]
         self.dtype = np.dtype([*fields, ("reward", "f4"), ("blind", "?")], align=True)
-        self.path = folder / f"{self._fingerprint()}{'-mirrored' * mirrored}.latents"
+        self.path = folder / f"{self._fingerprint()}.latents"
 
     def encode(self, ranks: Ranks, report: Callable[[float], None]) -> None:
         """Appends the records that the file lacks. The ranks take the groups in turn, and the first one writes."""
@@ -79,16 +71,6 @@ class LatentCache:
     def open(self) -> None:
         self.records = np.memmap(self.path, self.dtype, "r")
 
-    def recap(self, bands: Sequence[Band]) -> None:
-        """Gives each record its recap. They depend on the world's bands, so they are not kept with the records."""
-        with tempfile.TemporaryFile(dir=self.path.parent) as file:
-            self.recaps = np.memmap(file, np.float16, "w+", shape=(len(self.records), RECAP))
-        ages = np.arange(len(self.records)) - self.firsts.repeat(self.lengths)
-        edges = self.firsts[np.unique(self.firsts // RECAPPED_AT_ONCE, return_index=True)[1]]
-        for rows in map(slice, edges, [*edges[1:], None]):
-            records = self.records[rows]
-            self.recaps[rows] = recaps_of(records["actions"][:, 0], records["reward"], ages[rows], bands).numpy()
-
     def _latent_frames(self, run: Run) -> int:
         return 1 + (run.stop - run.start - 1) // self.stride
 
@@ -112,9 +94,6 @@ class LatentCache:
     @torch.no_grad()
     def _records(self, arrays: dict[str, Tensor], device: torch.device) -> np.ndarray:
         count = 1 + (len(arrays["frames"]) - 1) // self.stride
-        if self.mirrored:
-            arrays["frames"] = arrays["frames"].flip(2)
-            arrays["actions"][:, SIDEWAYS] *= -1
         with mixed_precision(device):
             latents = self.codec.encode(arrays["frames"][None, : 1 + (count - 1) * self.stride].to(device))
 

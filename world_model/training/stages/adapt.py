@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from world_model.loading import load_world
 from world_model.model.block import OutcomeHead
-from world_model.model.situation import columns_of
 from world_model.model.transformer import ScopeTransformer
 from world_model.release.wan import is_wan, load_wan
 from world_model.runtime.errors import MissingExtraError
@@ -19,7 +18,7 @@ from world_model.world import World
 
 Tuning = Literal["all", "actions", "lora"]
 
-SITUATION = "situation_embedding.weight"
+SCENES = "scene_embedding"
 ACTION_PARAMETER = re.compile(r"action_attn\.|pad_embedding\.")
 LORA_TARGET = re.compile(r".*\.((self|cross|mouse)_attn\.[qkvo]|ffn\.[02])")
 
@@ -33,24 +32,18 @@ def load_base(source: str | Path, dtype: torch.dtype) -> World:
 def extended(base: ScopeTransformer, **changes: Any) -> ScopeTransformer:
     """The weights of `base`, not copied, in a model with `changes` to its configuration.
 
-    `null_action`, `past_latents`, `causal_window`, `outcomes`, `keeps_past` and a situation can be switched on. The
+    `null_action`, `past_latents`, `causal_window` and `outcomes` can be switched on, and `scenes` appended to. The
     inputs that they add start at zero, so they change no output until they are trained. Only what is new requires
     gradients.
     """
     with torch.device("meta"):
         model = ScopeTransformer.from_config(base.config, **changes)
     kept = dict(base.named_parameters())
-    has_other_situation = (list(base.config.scenes), base.config.recaps) != (
-        list(model.config.scenes),
-        model.config.recaps,
-    )
-    told = kept.pop(SITUATION, None) if has_other_situation else None
+    old_scenes = kept.pop(SCENES, None) if len(model.config.scenes) > len(base.config.scenes) else None
     new = {name: meta for name, meta in model.named_parameters() if name not in kept}
     weights = {name: torch.zeros_like(meta, device=base.device, dtype=base.dtype) for name, meta in new.items()}
-    if told is not None and SITUATION in weights:
-        before, now = columns_of(base.config), columns_of(model.config)
-        shared = [name for name in now if name in before]
-        weights[SITUATION][:, [*map(now.index, shared)]] = told.detach()[:, [*map(before.index, shared)]]
+    if old_scenes is not None:
+        weights[SCENES][:, : old_scenes.shape[1]] = old_scenes.detach()
     model.load_state_dict(
         weights | {name: kept[name].detach() for name in model.state_dict() if name in kept}, assign=True
     )

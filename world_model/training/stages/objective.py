@@ -138,7 +138,8 @@ class WorldObjective(nn.Module):
         output, logits, _ = self._predict(inputs, noise, torch.ones_like(dreamed, dtype=torch.float32), past)
         samples = self._sample(output, noise).unflatten(0, (-1, 2))
         losses = self._energy_losses(samples, truth[::2], clips.has_target[::2], self.settings.object_channels)
-        return losses | self._outcomes(inputs, logits, torch.ones_like(dreamed), dreamed)
+        # The real outcome says nothing of a frame that the model made up.
+        return losses | self._outcomes(inputs, logits, ~dreamed)
 
     @torch.no_grad()
     def _roll_out(self, inputs: Inputs, noise: Tensor, real_past: Tensor, dreamed: Tensor) -> Tensor:
@@ -154,9 +155,8 @@ class WorldObjective(nn.Module):
                 actions, frame = inputs.clips.actions[:, rows].float(), noise[:, :, t : t + 1]
                 known = None if inputs.known is None else inputs.known[:, rows]
                 pad = actions[..., STICKS], actions[..., BUTTONS], known
-                output = dreamer.predict(
-                    frame, timesteps, inputs.text, *pad, pasts[-1][:, :, None], cache, inputs.clips.situation
-                ).latents
+                context = pasts[-1][:, :, None], cache, inputs.clips.scene
+                output = dreamer.predict(frame, timesteps, inputs.text, *pad, *context).latents
                 cache.age.add_(1)
                 own = torch.cat([pasts[-1][:, channels:], self._sample(output, frame)[:, :, 0]], 1)
                 pasts.append(own.where(dreamed[:, t + 1].view(-1, 1, 1, 1), real_past[:, :, t + 1]).contiguous())
@@ -188,41 +188,22 @@ class WorldObjective(nn.Module):
         actions = inputs.clips.actions.float()  # Cached as float16, which autocast to bfloat16 does not take.
         sticks, buttons = actions[..., STICKS], actions[..., BUTTONS]
         return self.model.predict(
-            noisy, 1000 * sigmas, inputs.text, sticks, buttons, inputs.known, past, None, inputs.clips.situation
+            noisy, 1000 * sigmas, inputs.text, sticks, buttons, inputs.known, past, None, inputs.clips.scene
         )
 
-    def _outcomes(
-        self, inputs: Inputs, logits: Tensor | None, eligible: Tensor, dreamed: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def _outcomes(self, inputs: Inputs, logits: Tensor | None, eligible: Tensor) -> dict[str, Tensor]:
         if logits is None:
             return {}
         reward, death = inputs.clips.outcomes.unbind(-1)
-        weights = (inputs.clips.has_outcome & eligible[..., None]).float()
+        paid, dies = (inputs.clips.has_outcome & eligible[..., None]).float().unbind(-1)
         reward_logits, death_logits = split_outcomes(logits.float())
         bands = self.settings.reward_bands or ((0, 1),)
-        logits = torch.cat([reward_logits[..., : len(bands)], death_logits[..., None]], -1)
-        targets = torch.cat([band_shares(reward, bands), death[..., None]], -1)
-        if dreamed is not None:
-            targets, alive = _on_average(logits.detach().sigmoid(), targets, dreamed[..., None])
-            weights = weights * alive
-        errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        shares = band_shares(reward, bands)
         return {
-            "reward": (errors[..., :-1].sum(-1) * weights[..., 0]).mean(),
-            "death": (errors[..., -1] * weights[..., 1]).mean(),
+            "reward": F.binary_cross_entropy_with_logits(reward_logits[..., : len(bands)], shares, paid[..., None])
+            * len(bands),
+            "death": F.binary_cross_entropy_with_logits(death_logits, death, dies),
         }
-
-
-def _on_average(chances: Tensor, real: Tensor, dreamed: Tensor) -> tuple[Tensor, Tensor]:
-    """Targets and weights under which dreams pay and kill as often as the game. Rows 2i and 2i + 1 are one clip.
-
-    The real outcome says nothing of one frame that the model made up, and as a target it would teach the head not to
-    look. But it is the mean of what all dreams from that start should give. So each draw is corrected by the other
-    draw's error, for as long as both would have lived. Death is the last of `chances`.
-    """
-    others = chances.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-    survival = (1 - chances[..., -1:] * dreamed) * (1 - others[..., -1:] * dreamed)
-    alive = F.pad(survival[:, :-1], (0, 0, 1, 0), value=1).cumprod(1)
-    return real + (chances - others) * dreamed, alive.where(dreamed, 1)
 
 
 def _uniform(keys: Tensor, stream: Stream, *shape: int) -> Tensor:

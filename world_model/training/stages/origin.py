@@ -21,7 +21,7 @@ from world_model.training.batches.corpus import Corpus
 from world_model.training.checkpoints import saved_names
 from world_model.training.presets import CAUSAL, preset_of_width
 from world_model.training.settings import WorldSettings
-from world_model.training.stages.adapt import choose_trained, extended, load_base
+from world_model.training.stages.adapt import SCENES, choose_trained, extended, load_base
 from world_model.world import World
 
 CODEC_FILES = (VAE_FILE, "vae/*", "codec/*", "world/codec/*", "world/world.json")
@@ -84,7 +84,7 @@ def initial_model(
     if bands > 1:
         changes["further_bands"] = max(bands - 1, options.get("further_bands", 0))
     if causal:
-        changes |= _additions(settings, footage, codec, base, options)
+        changes["scenes"] = _scenes(settings, footage, base)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + (base is not None))
         if base is not None:
@@ -97,20 +97,14 @@ def initial_model(
         return ScopeTransformer(**options | changes | {"text_dim": text_dim})
 
 
-def _additions(
-    settings: WorldSettings, footage: Corpus, codec: Codec, base: World | None, options: dict[str, Any]
-) -> dict[str, Any]:
-    """What a streaming model gains. A run of 0.1.0 had none of it, and goes on as it began."""
-    saved, tasks = saved_names(settings.out / "work" / "checkpoint"), sorted(set(map(task_of, footage.infos)))
-    # What a world was told of its own game means nothing in another.
-    is_same_game = base is not None and bool(set(tasks) & set(base.tasks))
-    scenes = tuple(dict.fromkeys([*(options["scenes"] if is_same_game else ()), *tasks]))
-    recaps = (is_same_game and options["recaps"]) or (footage.is_plenty and codec.frames_per_latent == 1)
-    told = {"scenes": scenes if len(scenes) > 1 else (), "recaps": recaps}
-    keeps = {"keeps_past": options.get("prediction") == "clean" and not options.get("mover_width")}
-    if saved and not any(name.endswith((".keep.weight", ".situation_embedding.weight")) for name in saved):
-        return {}
-    return told | keeps
+def _scenes(settings: WorldSettings, footage: Corpus, base: World | None) -> tuple[str, ...]:
+    """Those that a streaming model is told apart. A run of 0.1.0 had none, and goes on as it began."""
+    saved = saved_names(settings.out / "work" / "checkpoint")
+    known, tasks = tuple(base.transformer.config.scenes if base else ()), sorted(set(map(task_of, footage.infos)))
+    if saved and not any(name.endswith(SCENES) for name in saved):
+        return known
+    scenes = tuple(dict.fromkeys([*known, *tasks]))
+    return scenes if len(scenes) > 1 else ()
 
 
 def _adapted_model(

@@ -30,7 +30,7 @@ def select_starts(sampler: ClipSampler, tasks: tuple[str, ...], seed: int) -> St
     """Moments as often as training saw them, and first frames of episodes: at least one of each for every task."""
     rng = np.random.default_rng(seed)
     budget = BANK_VALUES / (sampler.context * np.prod(sampler.sources[0].cache.shape))
-    columns: list[list[np.ndarray]] = [[], [], [], [], []]
+    columns: list[list[np.ndarray]] = [[], [], [], []]
     for store, (source, share) in enumerate(zip(sampler.sources, sampler.shares, strict=True)):
         lengths = source.cache.lengths * source.chosen
         scenes = np.array([task_of(info) for info in source.infos])
@@ -45,13 +45,13 @@ def select_starts(sampler: ClipSampler, tasks: tuple[str, ...], seed: int) -> St
             moments = rng.integers(lengths[segments]) * ~opening
             if source.cache.stride > 1:  # Such a codec decodes truly only from a segment's first latent frame.
                 moments = np.minimum(sampler.context, lengths[segments]) - 1
-            latents, actions, *_, recaps = sampler.cut(store, segments, moments, np.zeros_like(opening))
+            latents, actions, *_ = sampler.cut(store, segments, moments, np.zeros_like(opening))
             rows = sampler.lead * source.cache.stride
             parts = latents[:, : sampler.context], actions[:, :rows], np.full(len(segments), tasks.index(task)), opening
-            for column, part in zip(columns, (*parts, recaps), strict=True):
+            for column, part in zip(columns, parts, strict=True):
                 column.append(part)
-    contexts, lead_up, task_index, is_opening, told = (torch.from_numpy(np.concatenate(column)) for column in columns)
-    return StartBank(contexts.transpose(1, 2).float(), lead_up.float(), task_index, is_opening, told.float())
+    contexts, lead_up, task_index, is_opening = (torch.from_numpy(np.concatenate(column)) for column in columns)
+    return StartBank(contexts.transpose(1, 2).float(), lead_up.float(), task_index, is_opening)
 
 
 def keep_other_tasks(
@@ -69,7 +69,6 @@ def keep_other_tasks(
         (bank.actions, old.actions),
         (torch.tensor([merged.index(task) for task in tasks])[bank.task], renumbered),
         (bank.opening, old.opening),
-        (bank.recaps, old.recaps),
     )
     return StartBank(*(torch.cat([new, others[kept]]) for new, others in pairs)), merged
 
