@@ -77,7 +77,7 @@ CHECKS: dict[Name, tuple[Command, ...]] = {
 
 @dataclass(frozen=True)
 class GpuSettings:
-    """Runs the exam, rebuilds the bundled world, runs the GPU tests, tries 8 and 24 GB caps, and times everything."""
+    """Runs the exam, rebuilds the bundled world, tests it and the GPU code, tries 8 and 24 GB caps, and times all."""
 
     checks: tuple[Name, ...] = get_args(Name)
     out: Path = Path("runs/gpu")
