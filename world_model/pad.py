@@ -10,7 +10,7 @@ LX, LY, RX, RY, FIRE, AIM, JUMP, MELEE, RELOAD, SWITCH = range(len(CONTROLS))
 
 STICKS = slice(0, 4)
 BUTTONS = slice(4, 10)
-SIDEWAYS = [LX, RX]  # what a mirror turns round
+SIDEWAYS = slice(LX, RX + 1, RX - LX)  # LX and RX, which a mirror turns round
 
 # CrossFPS names the same controls by these columns; each stick column holds an [x, y] pair.
 STICK_COLUMNS = ("j_left", "j_right")

@@ -8,6 +8,7 @@ DIR/agent/                 the PPO run
 DIR/policy.safetensors     the result, beside clone.safetensors, result.json, report.md and its pictures
 """
 
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -38,12 +39,13 @@ from world_model.evaluation.dreamer import Dreamer
 from world_model.evaluation.fidelity import show_rollouts
 from world_model.evaluation.reel import load_reel
 from world_model.evaluation.settings import EvaluateSettings
-from world_model.evaluation.verdict import FAIR, in_words, judge, too_little
+from world_model.evaluation.verdict import GOOD, in_words, judge, too_little
+from world_model.loading import read_config
 from world_model.runtime.devices import resolve_device
 from world_model.runtime.display import display, say
 from world_model.runtime.files import atomic, read_json, write_json
 from world_model.runtime.folders import SETTINGS_FILE, as_path, portable, read_settings, resumable
-from world_model.runtime.hub import CLONE_FILE
+from world_model.runtime.hub import CLONE_FILE, locate
 from world_model.training.presets import PRESETS, PresetName
 from world_model.training.settings import WorldSettings
 from world_model.training.train import train as train_world
@@ -55,11 +57,13 @@ FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.65
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
-MOST_PASSES = 150  # of the world over its footage, beyond which it only learns that by heart
-DREAM_LENGTH = 4  # as far as the verdict has checked the rewards
-MOST_AGENT_STEPS = {"cpu": 10**6, "gpu": 10**7}
-# How hard PPO is held to the clone in a world that is barely fair, and in one that passes every check.
-TIGHTEST_PULL, LOOSEST_PULL = 1.0, 0.05
+MOST_PASSES = 150  # of a moving world over its footage, beyond which it only learns that by heart
+# A GPU adapts the bundled world, in this many steps for each square root of a frame. From nothing it takes twice that.
+STEPS_A_ROOT, CODEC_STEPS, GPU_BATCH = 12.5, 2500, 32
+MOVING_DREAM, DRAWN_DREAM = 4, 8  # steps, for as long as each kind of world holds its picture
+MOST_AGENT_STEPS, GPU_ENVS = 10**6, 1024  # Longer runs find the world's faults.
+# How hard PPO is held to the clone in a world that is barely good, and in one that passes every check.
+TIGHTEST_PULL, LOOSEST_PULL = 0.2, 0.1
 
 
 def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]:
@@ -82,13 +86,14 @@ def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]
 
 
 def pull_for(trust: float) -> float:
-    return float(TIGHTEST_PULL * (LOOSEST_PULL / TIGHTEST_PULL) ** ((trust - FAIR) / (1 - FAIR)))
+    return float(TIGHTEST_PULL * (LOOSEST_PULL / TIGHTEST_PULL) ** ((trust - GOOD) / (1 - GOOD)))
 
 
 def dream_training(learned: Path, out: Path, trust: float, steps: int) -> TrainSettings:
     """PPO as `learn.py` runs it in the world of the folder `learned`."""
     recipe: dict[str, Any] = {"pull": pull_for(trust), "gamma": GAMMA, "learning_rate": 3e-4, "temperature": 1}
-    where: dict[str, Any] = {"starts": learned / "store", "dream_length": DREAM_LENGTH}
+    moves = read_json(learned / "world" / "transformer" / "config.json")["mover_width"]
+    where: dict[str, Any] = {"starts": learned / "store", "dream_length": MOVING_DREAM if moves else DRAWN_DREAM}
     return TrainSettings(
         "all", str(learned / "world"), steps=steps, out=out, episodes=0, evaluations=0, **recipe, **where
     )
@@ -179,7 +184,7 @@ class _Run:
 
     def agent(self) -> dict[str, Any]:
         trust = self.progress["verdict"]["trust"]
-        dreams = self.has_outcomes and trust >= FAIR
+        dreams = self.has_outcomes and trust >= GOOD
         figures = self._improve(self.out / "agent", trust) if dreams else {"steps": 0, "pull": None}
         policy, _ = load_policy(self.out / "agent" if dreams else self.undreamed)
         save_policy(policy, self.out / POLICY_FILE, {"dream": {"world": self.out / "world", "task": "all"}})
@@ -221,9 +226,9 @@ class _Run:
         if (folder / SETTINGS_FILE).exists():
             settings = TrainSettings(out=folder, resume=True, device=self.settings.device)
         else:
-            steps = MOST_AGENT_STEPS["cpu" if self.on_cpu else "gpu"]
             settings = replace(
-                dream_training(self.out, folder, trust, steps),
+                dream_training(self.out, folder, trust, MOST_AGENT_STEPS),
+                envs=None if self.on_cpu else GPU_ENVS,
                 minutes=max(1, self.left - 3) / 60,
                 seed=self.settings.seed,
                 device=self.settings.device,
@@ -234,14 +239,19 @@ class _Run:
         """A run that has begun keeps its size and schedule, whatever device and time are left."""
         begun = read_settings(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
         preset: PresetName = begun.get("preset") or ("moving" if self.on_cpu else "bundled")
-        recipe, seen = PRESETS[preset], MOST_PASSES * self.progress["prepare"]["frames"]
-        batch_size = begun.get("batch_size") or (recipe.cpu_batch_size if self.on_cpu else recipe.batch_size)
+        recipe, frames = PRESETS[preset], self.progress["prepare"]["frames"]
+        schedule: dict[str, Any] = {"steps": MOST_PASSES * frames // (recipe.cpu_batch_size * recipe.clip_length) + 1}
+        if preset != "moving":
+            base, scenes = read_config(locate("bundled"))[0], {info.scene for info in Store(self.out / "store").clips}
+            # Under one of its own scenes' names, the footage would be taken for more of the bundled game.
+            adapts = math.isclose(self.settings.fps, base.fps) and scenes.isdisjoint(base.tasks)
+            schedule = {"steps": math.ceil(STEPS_A_ROOT * (2 - adapts) * frames**0.5), "codec_steps": CODEC_STEPS}
+            schedule |= {"init": "bundled" if adapts else None, "batch_size": GPU_BATCH}
         return WorldSettings(
             (self.out / "store",),
             folder,
             preset=preset,
-            steps=int(seen // (batch_size * recipe.clip_length)) + 1,
-            codec_steps=None if preset == "moving" else int(seen // (4 * batch_size)) + 2,
+            **schedule,
             minutes=begun.get("minutes") or WORLD_SHARE * self.left / 60,
             previews=int(self.seconds > 120),
             checkpoint_seconds=30,

@@ -1,5 +1,6 @@
 """The pad's action distribution: each control takes one of a few levels, so it can learn keys as well as flicks."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -23,9 +24,15 @@ def allowed_levels(key_directions: Mapping[int, set[int]]) -> Tensor:
     )
 
 
+@functools.cache
+def _levels_on(device: torch.device) -> Tensor:
+    """Copied once, since a CUDA graph cannot copy from the host."""
+    return torch.tensor(LEVELS, device=device)
+
+
 def level_shares(actions: Tensor, allowed: Tensor) -> Tensor:
     """(B, 10) -> (B, 10, levels): each value shared between its two nearest allowed levels, keeping its mean."""
-    gaps = actions.new_tensor(LEVELS) - actions[..., None]
+    gaps = _levels_on(actions.device) - actions[..., None]
     above, upper = gaps.masked_fill((gaps < 0) | ~allowed, 1e6).min(-1)
     below, lower = (-gaps).masked_fill((gaps > 0) | ~allowed, 1e6).min(-1)
     share = torch.where(above == 0, 1, below / (above + below))[..., None]

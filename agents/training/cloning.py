@@ -41,7 +41,7 @@ def clone_footage(
     lesson = Lesson(Demonstrations(Corpus(stores, ()), device, seed, recipe.death_cost), seed)
     shown, policy = lesson.shown, lesson.policy
 
-    def loss(done: float) -> Tensor:
+    def loss(done: Tensor) -> Tensor:
         places, views, actions = shown.draw(BATCH)
         distribution, values = policy.judge(views)
         errors = (shown.returns(places, lesson.values, LOOK_AHEAD, recipe.gamma) - values) * shown.scored[places]

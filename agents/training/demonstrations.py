@@ -51,13 +51,13 @@ class Demonstrations:
         self.actions, self.known, rewards, self.deaths, self.scored, self.sighted, self.age, self.left = joined
         self.worth = rewards / usual_payment(as_payments(corpus.labels(1)[0])) - death_cost * self.deaths
         self.habitat = Habitat(corpus.reading or Reading(), corpus.frame_size, corpus.fps)
-        self._mirrors, self._generator = goes_both_ways(self.actions), torch.Generator(device).manual_seed(seed)
+        self._mirrors, self.generator = goes_both_ways(self.actions), torch.Generator(device).manual_seed(seed)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def draw(self, rows: int, ahead: int = 0) -> Moments:
-        places = torch.randint(len(self), (rows,), generator=self._generator, device=self.frames.device)
+        places = torch.randint(len(self), (rows,), generator=self.generator, device=self.frames.device)
         back, age = torch.arange(REMEMBERED, 0, -1, device=places.device), self.age[places]
         recent = self.actions[(places[:, None] - back).clamp(min=0)] * (age[:, None] >= back)[..., None]
         onward = torch.arange(1 + ahead, device=places.device).minimum(self.left[places, None])

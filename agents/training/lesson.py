@@ -1,15 +1,17 @@
 """What cloning and studying share: a new policy, its footage, and a schedule that fits the time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
 from agents.policy.distribution import PadDistribution, level_shares
 from agents.policy.network import blank_policy
+from agents.policy.optimizer import MuonAdam
 from agents.training.demonstrations import Demonstrations
 from world_model.runtime.display import display
+from world_model.runtime.graphs import graphed
 
 LEARNING_RATE = 1e-3
 FEWEST_STEPS, MOST_STEPS = 200, 3000
@@ -34,16 +36,26 @@ class Lesson:
         trust = torch.where(self.shown.known[places], 1, 0.01)
         return -(counted * ((distribution.log_chances * shares).sum(-1) * trust).sum(1)).sum() / counted.sum()
 
-    def take(self, title: str, loss: Callable[[float], Tensor], steps: float, seconds: float) -> None:
+    def take(
+        self, title: str, loss: Callable[[Tensor], Tensor], steps: float, seconds: float, heads: Iterable[Tensor] = ()
+    ) -> None:
         """Minimises `loss`, which is given the share of the run that is done. The schedule shrinks to fit `seconds`."""
-        began, optimizer, steps = time.monotonic(), self.policy.optimizer, min(max(steps, FEWEST_STEPS), MOST_STEPS)
+        began, device, steps = time.monotonic(), self.policy.device, min(max(steps, FEWEST_STEPS), MOST_STEPS)
+        rate = torch.zeros((), device=device)
+        optimizer = MuonAdam([*self.policy.parameters(), *heads], rate)
+
+        def take_step(done: Tensor) -> Tensor:
+            rate.copy_(LEARNING_RATE * (1.5 * (1 - done)).clamp(max=1))
+            optimizer.zero_grad()
+            (value := loss(done)).backward()
+            optimizer.step()
+            return value.detach()
+
+        update = graphed(take_step, device, [self.shown.generator])
         with display() as bar:
             line, step, done = bar.add_task(title, total=1), 0, 0.0
             while done < 1:
-                optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - done))
-                optimizer.zero_grad()
-                loss(done).backward()
-                optimizer.step()
+                update(torch.tensor(done)).item()  # Waiting for the device keeps the clock honest.
                 step += 1
                 # The clock gets a late start, so that it leaves a run alone, and repeatable, unless that is too slow.
                 done = max(step / steps, ((time.monotonic() - began) / seconds - 0.1) / 0.9)

@@ -75,10 +75,10 @@ class _Opinion:
         with torch.random.fork_rng(devices=[]):
             heads = [zeroed(nn.Linear(self.policy.features_dim, self.policy.allowed.numel())) for _ in range(2)]
         self.present_net, self.advantage_net = (head.to(self.policy.device) for head in heads)
-        self.policy.optimizer.param_groups[0]["params"] += [weight for head in heads for weight in head.parameters()]
 
     def form(self, seconds: float) -> None:
-        self.lesson.take("Studying the footage", self._loss, _steps(self.lesson.shown), seconds)
+        heads = *self.present_net.parameters(), *self.advantage_net.parameters()
+        self.lesson.take("Studying the footage", self._loss, _steps(self.lesson.shown), seconds, heads)
 
     def advantages(self, features: Tensor) -> tuple[Tensor, PadDistribution]:
         """Of each level of each control, over what the player would have done; and what that is."""
@@ -94,7 +94,7 @@ class _Opinion:
             soon.lerp_(present, PRESENT_SHARE).add_(advantage, alpha=leaning)
         return self.policy
 
-    def _loss(self, done: float) -> Tensor:
+    def _loss(self, done: Tensor) -> Tensor:
         lesson, shown, policy = self.lesson, self.lesson.shown, self.policy
         places, views, actions = shown.draw(BATCH, max(1, round(REACTION_SECONDS * policy.habitat.fps)))
         features = policy.extract_features(views)
@@ -124,7 +124,7 @@ def _leaning(opinions: list[_Opinion], footage: Demonstrations) -> float:
 def _agreement(lesson: Lesson, policies: list[PadPolicy], seconds: float) -> PadPolicy:
     lesson.policy.take_from(policies[0])
 
-    def loss(done: float) -> Tensor:
+    def loss(done: Tensor) -> Tensor:
         views = lesson.shown.draw(BATCH).views
         with torch.no_grad():
             judged = [policy.judge(views) for policy in policies]

@@ -14,7 +14,7 @@ from agents.training.folder import RESULT_FILE
 from world_model.model.transformer import Prediction
 from world_model.stepping.causal import CausalStepper
 
-TRUST = 0.75  # that of a good world, whatever the verdict was
+TRUST = 0.9  # that of a good world, whatever the verdict was
 
 
 def trained_controls(learned: Path, steps: int) -> Iterator[tuple[str, PolicyPlayer]]:

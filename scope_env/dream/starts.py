@@ -133,4 +133,10 @@ def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
             frames[earlier[:, -seen:]], (actions[earlier] * is_real[..., None])[:, :-1], scenes[moments]
         )
 
+    # A GPU draws a start for every row at every step, so it encodes them once. A CPU draws few of them.
+    if world.device.type == "cuda" and world.codec.learns:
+        batches = torch.arange(len(frames), device=world.device).split(
+            max(1, DECODE_BATCH_PIXELS // math.prod(config.frame_size))
+        )
+        return _pool_of(Start(*map(torch.cat, zip(*map(starts_at, batches), strict=True))), [len(frames)], rows)
     return StartPool(starts_at, [len(frames)], rows, world.device)

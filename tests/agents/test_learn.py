@@ -8,6 +8,7 @@ from functools import partialmethod
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
 from agents.improve import ImproveSettings, improve
 from agents.learning import stages
@@ -105,7 +106,14 @@ def test_without_marks_or_a_sound_world_ppo_does_not_run(learned, tmp_path, caps
 
 
 def test_a_worse_world_holds_the_agent_nearer_the_clone():
-    assert stages.pull_for(0.15) == 1 > stages.pull_for(0.5) > stages.pull_for(1) == pytest.approx(0.05)
+    assert stages.pull_for(0.6) == 0.2 > stages.pull_for(0.8) > stages.pull_for(1) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(("fps", "init"), [(8.75, "bundled"), (10, None)])
+def test_a_gpu_adapts_the_bundled_world_where_the_rate_allows(learned, tmp_path, fps, init):
+    run = stages._Run(replace(learned, fps=fps), torch.device("cuda"), 0)
+    settings = run._world_settings(tmp_path)
+    assert (settings.init, settings.preset) == (init, "bundled") and settings.codec_steps
 
 
 def test_a_finished_run_refuses_another_reading(learned):

@@ -85,7 +85,9 @@ def test_a_run_reports_its_scores_and_evaluate_finds_the_same(quick, tmp_path, c
     assert {"train/approx_kl", "time/steps_per_second"} <= set(tags["ppo"]["scalars"]) and tags["ppo"]["images"]
 
     again = evaluate(ScoreSettings(quick.out, episodes=2, device="cpu", out=tmp_path / "again.json"))
-    assert again["tasks"] == result["tasks"]
+    first, second = (scores["tasks"][TASKS[0]] for scores in (result, again))
+    assert all(second[name] == first[name] for name in first if not name.startswith("dream"))
+    assert (first["dream_episodes"], second["dream_episodes"]) == (1, 2)
     with pytest.raises(FileExistsError):
         evaluate(ScoreSettings(quick.out, out=tmp_path / "again.json"))
 

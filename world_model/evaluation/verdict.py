@@ -69,7 +69,7 @@ def too_little(moments: int) -> dict[str, Any]:
 def in_words(verdict: dict[str, Any]) -> str:
     return {
         "good": "The world is good: it foresees held-out footage, and an agent can learn in it.",
-        "fair": "The world is fair: it foresees held-out footage in part, so an agent should not rely on it far.",
+        "fair": "The world is fair: it foresees held-out footage in part, which is too little to train an agent in.",
         "poor": "The world is poor: it does not foresee held-out footage, and an agent would learn its faults.",
         "unknown": "Too little was held out to tell whether the world is any good.",
     }[verdict["verdict"]]

@@ -56,6 +56,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         mover_width: makes the model move its last frame instead of denoising a new one, through convolutions this
             wide before and after the blocks (see `world_model.model.mover`). Its latents are a `PixelCodec`'s.
         scenes: those that the model can be told it is in, so that one does not turn into another.
+        keeps_past: let each value of a clean latent be taken from the last, so that what stands still need not drift.
     """
 
     @register_to_config
@@ -81,6 +82,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         further_bands: int = 0,
         mover_width: int = 0,
         scenes: Sequence[str] = (),
+        keeps_past: bool = False,
     ) -> None:
         super().__init__()
         self.action_rows = frames_per_latent * action_window
@@ -112,6 +114,8 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         self.outcome_head = OutcomeHead(dim, eps, further_bands) if outcomes else None
         if scenes:  # Flat, so that Muon leaves it to Adam.
             self.scene_embedding = nn.Parameter(torch.zeros(1, len(scenes), dim))
+        if keeps_past:
+            self.keep = zeroed(nn.Linear(dim, latent_channels * PATCH**2))
 
     @classmethod
     def from_release(cls, folder: str | Path) -> "ScopeTransformer":
@@ -181,7 +185,7 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
                 x = checkpoint(block, x, *conditions, ring, use_reentrant=False, preserve_rng_state=False)
             else:
                 x = block(x, *conditions, ring)
-        return self._read(x, time, glance, latents.shape)
+        return self._read(x, time, glance, past, latents.shape)
 
     def _embed(
         self,
@@ -227,14 +231,23 @@ class ScopeTransformer(ModelMixin, ConfigMixin):
         timeline = Timeline(positions.rotation(moments, head_size), config.causal_window, age)
         return x, time, glance, (modulation, text, actions, rotation, timeline)
 
-    def _read(self, x: Tensor, time: Tensor, glance: Glance | None, shape: torch.Size) -> Prediction:
-        batch, _, frames, height, width = shape
+    def _read(
+        self, x: Tensor, time: Tensor, glance: Glance | None, past: Tensor | None, shape: torch.Size
+    ) -> Prediction:
+        batch, channels, frames, height, width = shape
         outcomes = None if self.outcome_head is None else self.outcome_head(x)
         if self.mover is not None and glance is not None:
             drawing = self.mover.draw(x.flatten(0, 1), glance, time.flatten(0, 1))
             return Prediction(drawing.frames.unflatten(0, (batch, frames)).transpose(1, 2), outcomes, drawing)
-        patches = self.head(x, time).view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
-        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
+
+        def as_latents(patches: Tensor) -> Tensor:
+            cells = patches.view(batch, frames, height // PATCH, width // PATCH, PATCH, PATCH, -1)
+            return cells.permute(0, 6, 1, 2, 4, 3, 5).reshape(shape)
+
+        output = as_latents(self.head(x, time))
+        if self.config.keeps_past and past is not None:
+            kept = as_latents(self.keep(F.layer_norm(x, x.shape[-1:])))
+            output = torch.addcmul(output, kept, past[:, -channels:] - output)
         return Prediction(output, outcomes)
 
     def _action_windows(

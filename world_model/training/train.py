@@ -129,10 +129,10 @@ def _train_codec(
     monitor: TrainingLog,
 ) -> None:
     recipe, work = settings.recipe(device.type == "cpu"), settings.out / "work"
-    pool = FramePool(footage.stores, footage.shares, recipe, device, settings.seed)
+    pool = FramePool(footage, recipe, device, settings.seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        codec = FrameCodec(**recipe.codec, finds_objects=footage.has_masks) if first is None else _thawed(first)
+        codec = FrameCodec(**recipe.codec) if first is None else _thawed(first)
         stages = codec_stages(codec, pool, recipe.codec_steps, seconds)
     for stage in stages:
         optimise(stage, work / f"{stage.name}-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)

@@ -28,7 +28,7 @@ def model(monkeypatch):
     monkeypatch.setattr(objective, "compute_dtype", lambda device: torch.float32)
     torch.manual_seed(0)
     shape = {"latent_channels": CHANNELS, "frames_per_latent": 1, "grid": (2, 2), "text_dim": None}
-    shape |= {"outcomes": True, "null_action": True, "scenes": ("a", "b")}
+    shape |= {"outcomes": True, "null_action": True, "scenes": ("a", "b"), "keeps_past": True}
     return random_transformer(torch.device("cpu"), torch.float32, **PRESETS["tiny"].transformer, **shape)
 
 

@@ -15,11 +15,11 @@ from world_model.training.stages.adapt import extended
 from world_model.training.train import train
 
 
-def test_a_new_scene_changes_nothing_until_it_is_trained():
+def test_what_a_world_gains_changes_nothing_until_it_is_trained():
     shape = {"latent_channels": 4, "frames_per_latent": 1, "grid": (2, 2), "text_dim": None, "scenes": ("a", "b")}
     shape["null_action"] = True
     base = random_transformer(torch.device("cpu"), torch.float32, **PRESETS["tiny"].transformer, **shape)
-    grown = extended(base, scenes=("a", "b", "c"))
+    grown = extended(base, scenes=("a", "b", "c"), keeps_past=True)
     inputs = torch.randn(3, 4, 1, 4, 4), torch.ones(3, 1), None, torch.rand(3, 4, 4), torch.ones(3, 4, 6), None
     past = torch.randn(3, 8, 1, 4, 4)
     before, after = (

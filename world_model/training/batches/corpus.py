@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import numpy as np
 from world_model.data import Store
 from world_model.data.clip import task_of
 from world_model.data.reading import joined_readings
-from world_model.pad import CONTROLS
+from world_model.pad import CONTROLS, goes_both_ways
 from world_model.rewards import MOST_AMOUNTS
 from world_model.runtime.errors import InputError
 from world_model.training.batches.runs import training_clips
+
+# With fewer frames, a model learns them by heart. It is then shown their mirror images too.
+PLENTY_OF_FRAMES = 250_000
 
 
 class Corpus:
@@ -38,6 +42,11 @@ class Corpus:
         self.has_masks = any(info.has_masks for info in self.infos)
         self.has_rewards = any(info.has_rewards for info in self.infos)
         self.has_endings = any(info.terminated is not None for info in self.infos)
+
+    @cached_property
+    def is_worth_mirroring(self) -> bool:
+        played = (store.read_labels(clip)[0] for store in self.stores for clip in range(len(store)))
+        return sum(info.length for info in self.infos) < PLENTY_OF_FRAMES and goes_both_ways(np.concatenate([*played]))
 
     def labels(self, frames_per_latent: int) -> tuple[Counter[float], tuple[str, ...]]:
         """How many steps paid each amount other than 0, and the controls that were ever labelled."""

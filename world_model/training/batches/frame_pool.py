@@ -1,6 +1,5 @@
 """A random sample of frames that stays on the device, so that training a codec needs the same memory for any data."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,8 @@ from torch import Tensor
 
 from world_model.data import Store
 from world_model.runtime import randomness
+from world_model.training.batches.corpus import Corpus
+from world_model.training.batches.rare_colours import rare_colours
 from world_model.training.batches.runs import Run, read_groups, training_clips
 from world_model.training.presets import Preset
 
@@ -25,9 +26,8 @@ class FrameBatch(NamedTuple):
 
 
 class FramePool:
-    def __init__(
-        self, stores: Sequence[Store], shares: Sequence[float], recipe: Preset, device: torch.device, seed: int
-    ) -> None:
+    def __init__(self, footage: Corpus, recipe: Preset, device: torch.device, seed: int) -> None:
+        stores, shares, self.mirrors = footage.stores, footage.shares, footage.is_worth_mirroring
         (height, width), kind = stores[0].frame_size, "cuda" if device.type == "cuda" else "cpu"
         self.batch_size = max(2, min(BATCH_PIXELS[kind] // (height * width), 4 * recipe.batch_size))
         wanted = min(POOL_BYTES[kind] // (4 * height * width), recipe.codec_steps * self.batch_size)
@@ -48,12 +48,17 @@ class FramePool:
             for arrays in read_groups(store, groups, ("frames", "masks")):
                 rows = slice(filled, filled := filled + len(arrays["frames"]))
                 self.frames[rows], self.masks[rows] = arrays["frames"], arrays["masks"]
+        if not footage.has_masks:
+            self.masks, self.has_mask = rare_colours(self.frames), ~self.has_mask
         self.keys = torch.from_numpy(rng.integers(2**63, size=self.batch_size)).to(device)
 
     def batch(self, step: int) -> FrameBatch:
         keys = randomness.derive(self.keys, step)
         chosen = keys % len(self.frames)
-        return FrameBatch(self.frames[chosen], self.masks[chosen], self.has_mask[chosen], keys)
+        batch = FrameBatch(self.frames[chosen], self.masks[chosen], self.has_mask[chosen], keys)
+        for pictures in (batch.frames, batch.masks) if self.mirrors else ():
+            pictures[::2] = pictures[::2].flip(2)
+        return batch
 
 
 def _choose_runs(store: Store, frames: float, rng: np.random.Generator) -> list[Run]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from world_model.data import Store
 from world_model.data.recording import stamps_of
 from world_model.model.codec import Codec
-from world_model.pad import CONTROLS
+from world_model.pad import CONTROLS, SIDEWAYS
 from world_model.runtime.devices import mixed_precision
 from world_model.training.batches.runs import Run, read_groups
 from world_model.training.parallel import Ranks
@@ -30,7 +30,10 @@ class LatentCache:
     last one reaches back into its predecessor, so that it is as long as the rest.
     """
 
-    def __init__(self, store: Store, codec: Codec, channels: int, clip_length: int, folder: Path) -> None:
+    def __init__(
+        self, store: Store, codec: Codec, channels: int, clip_length: int, folder: Path, mirrored: bool = False
+    ) -> None:
+        self.mirrored = mirrored
         self.store, self.codec, self.stride = store, codec, codec.frames_per_latent
         self.segments = [
             Run(clip, max(0, min(start, info.length - span)), min(start + span, info.length))
@@ -44,7 +47,7 @@ class LatentCache:
         pad = (self.stride, len(CONTROLS))
         fields = [("latent", "f2", self.shape), ("actions", "f2", pad), ("known", "?", pad)]
         self.dtype = np.dtype([*fields, ("reward", "f4"), ("blind", "?")], align=True)
-        self.path = folder / f"{self._fingerprint()}.latents"
+        self.path = folder / f"{self._fingerprint()}{'-mirrored' * mirrored}.latents"
 
     def encode(self, ranks: Ranks, report: Callable[[float], None]) -> None:
         """Appends the records that the file lacks. The ranks take the groups in turn, and the first one writes."""
@@ -94,6 +97,9 @@ class LatentCache:
     @torch.no_grad()
     def _records(self, arrays: dict[str, Tensor], device: torch.device) -> np.ndarray:
         count = 1 + (len(arrays["frames"]) - 1) // self.stride
+        if self.mirrored:
+            arrays["frames"] = arrays["frames"].flip(2)
+            arrays["actions"][:, SIDEWAYS] *= -1
         with mixed_precision(device):
             latents = self.codec.encode(arrays["frames"][None, : 1 + (count - 1) * self.stride].to(device))
 

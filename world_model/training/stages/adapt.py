@@ -32,9 +32,9 @@ def load_base(source: str | Path, dtype: torch.dtype) -> World:
 def extended(base: ScopeTransformer, **changes: Any) -> ScopeTransformer:
     """The weights of `base`, not copied, in a model with `changes` to its configuration.
 
-    `null_action`, `past_latents`, `causal_window` and `outcomes` can be switched on, and `scenes` appended to. The
-    inputs that they add start at zero, so they change no output until they are trained. Only what is new requires
-    gradients.
+    `null_action`, `past_latents`, `causal_window`, `keeps_past` and `outcomes` can be switched on, and `scenes`
+    appended to. The inputs that they add start at zero, so they change no output until they are trained. Only what is
+    new requires gradients.
     """
     with torch.device("meta"):
         model = ScopeTransformer.from_config(base.config, **changes)

@@ -84,7 +84,7 @@ def initial_model(
     if bands > 1:
         changes["further_bands"] = max(bands - 1, options.get("further_bands", 0))
     if causal:
-        changes["scenes"] = _scenes(settings, footage, base)
+        changes |= _additions(settings, footage, options)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + (base is not None))
         if base is not None:
@@ -97,14 +97,14 @@ def initial_model(
         return ScopeTransformer(**options | changes | {"text_dim": text_dim})
 
 
-def _scenes(settings: WorldSettings, footage: Corpus, base: World | None) -> tuple[str, ...]:
-    """Those that a streaming model is told apart. A run of 0.1.0 had none, and goes on as it began."""
+def _additions(settings: WorldSettings, footage: Corpus, options: dict[str, Any]) -> dict[str, Any]:
+    """What a streaming model gains. A run of 0.1.0 had none of it, and goes on as it began."""
     saved = saved_names(settings.out / "work" / "checkpoint")
-    known, tasks = tuple(base.transformer.config.scenes if base else ()), sorted(set(map(task_of, footage.infos)))
-    if saved and not any(name.endswith(SCENES) for name in saved):
-        return known
-    scenes = tuple(dict.fromkeys([*known, *tasks]))
-    return scenes if len(scenes) > 1 else ()
+    if saved and not any(name.endswith((SCENES, ".keep.weight")) for name in saved):
+        return {}
+    scenes = tuple(dict.fromkeys([*options.get("scenes", ()), *sorted(set(map(task_of, footage.infos)))]))
+    keeps_past = options.get("prediction") == "clean" and not options.get("mover_width")
+    return {"scenes": scenes if len(scenes) > 1 else (), "keeps_past": keeps_past}
 
 
 def _adapted_model(

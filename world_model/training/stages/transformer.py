@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +12,6 @@ from world_model.config import WorldConfig
 from world_model.data import is_held_out
 from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
-from world_model.pad import goes_both_ways
 from world_model.runtime.devices import compute_dtype, mixed_precision
 from world_model.runtime.errors import InputError
 from world_model.runtime.memory import free_bytes
@@ -66,11 +64,12 @@ class WorldTraining:
             self.recipe = recipe = replace(recipe, clip_length=min(recipe.clip_length, longest))
 
         caches = self._encode()
-        sampler = partial(ClipSampler, caches, footage.shares, self.model.config, recipe.clip_length, captions)
-        self.sampler, self.held_out = sampler(), sampler(held_out=True)
-        self.mirrors = self.model.mover is not None and goes_both_ways(
-            np.concatenate([cache.records["actions"][:, 0] for cache in caches])
-        )
+        sampler = partial(ClipSampler, model=self.model.config, length=recipe.clip_length, captions=captions)
+        self.unmirrored, self.held_out = (sampler(caches, footage.shares, held_out=held) for held in (False, True))
+        self.sampler, self.mirrors = self.unmirrored, self.model.mover is not None and footage.is_worth_mirroring
+        # Only a codec of this very run has seen mirror images.
+        if (settings.out / "work" / "codec").exists() and footage.is_worth_mirroring:
+            self.sampler = sampler(caches + self._encode(mirrored=True), 2 * footage.shares)
         rolls_out = self.model.mover is None and any(cache.records["blind"].any() for cache in caches)
         self.settings = settings = replace(settings, rollout_share=settings.rollout_share * rolls_out)
         one_pass = self.one_pass_from < 1
@@ -117,7 +116,7 @@ class WorldTraining:
         tasks = tasks_by_size(
             self.footage.infos, self.settings.default_task or ((self.base and self.base.tasks) or [None])[0]
         )
-        starts = select_starts(self.sampler, tasks, self.settings.seed)
+        starts = select_starts(self.unmirrored, tasks, self.settings.seed)
         if self.base is not None:
             starts, tasks = keep_other_tasks(starts, tasks, self.base, self.settings.default_task)
         card = world_card(
@@ -161,11 +160,11 @@ class WorldTraining:
             return 1.0
         return 1 - share
 
-    def _encode(self) -> list[LatentCache]:
+    def _encode(self, mirrored: bool = False) -> list[LatentCache]:
         caches: list[LatentCache] = []
         for store in self.footage.stores:
             channels = self.model.config.latent_channels
-            cache = LatentCache(store, self.codec, channels, self.recipe.clip_length, self.cache_folder)
+            cache = LatentCache(store, self.codec, channels, self.recipe.clip_length, self.cache_folder, mirrored)
             cache.encode(self.ranks, partial(self.monitor.advance, f"encoding store {len(caches) + 1}"))
             cache.open()
             caches.append(cache)
