@@ -14,10 +14,10 @@ from world_model.runtime.folders import as_path
 # PPO's recipes. Each run saves the whole of its own.
 FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
 FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
-FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 1.2e-3, "pull": 0.015, "temperature": 0.5}
+FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
-# Steps and minutes on a CPU. With its scores, a run then takes under 5 minutes for a task and 15 for three.
-ONE_TASK, SEVERAL_TASKS = (60_000, 3.2), (240_000, 10.5)
+# Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 17 for three.
+ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
 
 
 def portable_names(settings: Any) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class TrainSettings(DreamSettings, Explicit):
     MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("reward", "game")
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 60,000, or 240,000 for all, if time allows."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in 2.5 minutes, or 9.6 for all."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0
@@ -84,7 +84,7 @@ class TrainSettings(DreamSettings, Explicit):
     batch_size: int | None = None
     """A minibatch; it divides a rollout. Default: 4,096 on a GPU, 256 on a CPU, 480 in the game."""
     learning_rate: float | None = None
-    """The first learning rate. It falls linearly to 0. Default: 0.0012 from a clone, and otherwise 0.001."""
+    """The first learning rate. It falls linearly to 0. Default: 0.0007 from a clone, and otherwise 0.001."""
     gamma: float | None = None
     """The discount. Default: 0.97, or 0.98 in the real game."""
     death_cost: float = 4.0
@@ -104,7 +104,7 @@ class TrainSettings(DreamSettings, Explicit):
     game: str | None = None
     """Your game, to score in: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
     pull: float | None = None
-    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.015."""
+    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.05."""
     gae_lambda: float | None = None
     """Default: 0.9."""
     epochs: int | None = None
