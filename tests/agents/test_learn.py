@@ -53,9 +53,8 @@ def learned(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "MOST_PASSES", 2)
         patch.setattr("agents.training.study.OPINIONS", 1)
-        patch.setattr("agents.training.study.BATCH", 32)
         patch.setattr("agents.training.cloning.BATCH", 32)
-        patch.setattr(stages, "MOST_AGENT_STEPS", {"cpu": 1024})
+        patch.setattr(stages, "MOST_AGENT_STEPS", 1024)
         patch.setattr(stages, "judge", lambda dreamer, share: {"verdict": "good", "trust": 1, "reasons": ["So."]})
         for stage in stages.STAGES:
             with pytest.MonkeyPatch.context() as stop, pytest.raises(KeyboardInterrupt):
