@@ -26,6 +26,7 @@ from world_model.runtime.folders import SETTINGS_FILE, as_path, read_settings, r
 from world_model.runtime.memory import free_bytes
 from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.frame_pool import FramePool
+from world_model.training.checkpoints import saved_names
 from world_model.training.loop import optimise
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, join_ranks
@@ -130,9 +131,12 @@ def _train_codec(
 ) -> None:
     recipe, work = settings.recipe(device.type == "cpu"), settings.out / "work"
     pool = FramePool(footage, recipe, device, settings.seed)
+    # In 0.1.0, footage without masks gave a codec without objects, and such a run goes on as it began.
+    saved = saved_names(work / "codec-checkpoint")
+    finds_objects = not saved or any("object_head" in name for name in saved)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        codec = FrameCodec(**recipe.codec) if first is None else _thawed(first)
+        codec = FrameCodec(**recipe.codec, finds_objects=finds_objects) if first is None else _thawed(first)
         stages = codec_stages(codec, pool, recipe.codec_steps, seconds)
     for stage in stages:
         optimise(stage, work / f"{stage.name}-checkpoint", settings.checkpoint_seconds, Ranks(device=device), monitor)
