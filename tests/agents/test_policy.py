@@ -14,7 +14,7 @@ from agents.players import Pattern
 from agents.policy import PadPolicy, PolicyPlayer
 from agents.policy.files import load_policy, save_policy
 from agents.scoring.dream import Dreams
-from agents.scoring.game import best_blind_play, play_in_game
+from agents.scoring.game import Played, best_blind_play, play_in_game
 from agents.settings import DreamSettings
 from agents.view import VIEW_SPACE, AgentView, unstack
 from scope_env import TASKS, spaces
@@ -107,6 +107,19 @@ def test_the_best_blind_pattern_plays_every_episode(monkeypatch):
     game = replace(bundled_game(), blind_patterns=patterns)
     name, played = best_blind_play(game, TASKS[0], [1, 2, 3])
     assert name == "sweep" and played.returns == play_in_game(patterns[name], game, TASKS[0], [1, 2, 3]).returns
+
+
+def test_only_hopeless_blind_patterns_stop_after_the_trial(monkeypatch):
+    trials = {"leader": [9, 11] * 4, "close": [8, 10] * 4, "hopeless": [0, 2] * 4}
+    later = {"leader": [5] * 4, "close": [20] * 4}
+
+    def scripted(name, game, task, seeds):
+        return Played((later if seeds[0] else trials)[name], [1] * len(seeds))
+
+    monkeypatch.setattr("agents.scoring.game.play_in_game", scripted)
+    game = replace(bundled_game(), blind_patterns={name: name for name in trials})
+    name, played = best_blind_play(game, TASKS[0], range(12))
+    assert name == "close" and played.returns == trials[name] + later[name]
 
 
 def test_dream_episodes_are_counted_once_however_small_the_batch(tiny_world, tmp_path, monkeypatch):

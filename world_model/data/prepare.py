@@ -114,6 +114,9 @@ def prepare(settings: PrepareSettings) -> Summary:
         todo = [item for item in chosen if item.name not in done]
         bar.update(line, completed=len(chosen) - len(todo))
         findings = Findings(logs, pay=dict(options.pay))
+        for item in chosen:
+            if item.name in done and isinstance(item, Recording) and item.has_marks:
+                findings.events.update(item.load().table.events)
         for result in converter.convert_all(todo):
             bar.advance(line)
             if isinstance(result, Damaged):

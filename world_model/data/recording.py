@@ -84,6 +84,7 @@ class Recording:
     other_scene_name: str = ""
     stamps: tuple[str, ...] = ()
     logged: bool = False
+    has_marks: bool = False
     overlay: Box | None = None
 
 

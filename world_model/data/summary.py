@@ -38,7 +38,7 @@ class Tally:
 
 @dataclass
 class Findings:
-    """Of one run of `prepare`. `events` counts the marks of the recordings that it added."""
+    """Of one run of `prepare`. `events` counts the marks of its source, those that an earlier run stored too."""
 
     logs: Survey
     pay: dict[str, float]
@@ -102,7 +102,7 @@ class Summary:
         findings, frames = self.findings, self.total("frames")
         yield from findings.warnings
         if findings.events and (unmarked := findings.pay.keys() - findings.events.keys()):
-            yield f"--pay names {', '.join(sorted(unmarked))}, which no marks that were just read hold"
+            yield f"--pay names {', '.join(sorted(unmarked))}, which no marks hold"
         known = np.sum([tally.known for tally in self.games.values()], axis=0)
         if findings.logs.meanings and known.max() < 0.9 * frames:
             yield f"The logs cover only {known.max() / frames:.0%} of the frames: check their clock and --offset"

@@ -168,6 +168,8 @@ def test_marks_become_rewards_and_endings_and_other_videos_stay_unknown(plan, fo
     assert [store.read(clip).rewards.sum() for clip in range(4)] == [2.5, 11, 0, 0]
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("1 x kill (pays 2.5)", "known for 50%", "1 deaths", "--pay names kil,"))
+    resumed = prepare(replace(plan, pay=("kill=2.5", "Win=10", "kil=1")))
+    assert resumed.findings.events == {"kill": 1, "death": 1, "kit": 1, "win": 1, "cut": 1}
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,8 @@ def _recording(
         is_clips_folder = root == video.parent and video.stem.lower() == CLIP_VIDEO
         found = describe(name, load, notes, root.parent.name if is_clips_folder else root.name)
         is_crossfps = table.name.lower() == f"{CLIP_TABLES[0]}.parquet"
-        return replace(found, stamps=stamps_of(video, table, marks, metadata), logged=not is_crossfps)
+        stamps = stamps_of(video, table, marks, metadata)
+        return replace(found, stamps=stamps, logged=not is_crossfps, has_marks=marks is not None)
     except (InputError, OSError) as error:
         return Damaged(name, str(error))
 
