@@ -13,8 +13,11 @@ from world_model.runtime.folders import as_path
 
 # PPO's recipes. Each run saves the whole of its own.
 FROM_NOTHING: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.9, "epochs": 2, "entropy": 0.0}
-FROM_NOTHING |= {"pull": 0.0, "temperature": 1.0}
-FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 7e-4, "pull": 0.05, "temperature": 0.5}
+FROM_NOTHING |= {"pull": 0.0, "walking_pull": 0.0, "temperature": 1.0}
+FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 1.2e-3, "pull": 0.015, "temperature": 0.5}
+# A short dream shows what aiming and firing earn, but not where walking leads. Left as free as those, the move stick
+# settles on a habit by chance, and in the game some habits end among the enemies.
+FROM_A_CLONE |= {"walking_pull": 0.18}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
 # Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 17 for three.
 ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
@@ -84,7 +87,7 @@ class TrainSettings(DreamSettings, Explicit):
     batch_size: int | None = None
     """A minibatch; it divides a rollout. Default: 4,096 on a GPU, 256 on a CPU, 480 in the game."""
     learning_rate: float | None = None
-    """The first learning rate. It falls linearly to 0. Default: 0.0007 from a clone, and otherwise 0.001."""
+    """The first learning rate. It falls linearly to 0. Default: 0.0012 from a clone, and otherwise 0.001."""
     gamma: float | None = None
     """The discount. Default: 0.97, or 0.98 in the real game."""
     death_cost: float = 4.0
@@ -104,7 +107,9 @@ class TrainSettings(DreamSettings, Explicit):
     game: str | None = None
     """Your game, to score in: a Gymnasium id, module:function or file.py:function. The bundled world has its own."""
     pull: float | None = None
-    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.05."""
+    """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.015."""
+    walking_pull: float | None = None
+    """The same for the move stick, which --pull leaves out. Default: 0.18."""
     gae_lambda: float | None = None
     """Default: 0.9."""
     epochs: int | None = None
@@ -126,15 +131,19 @@ class TrainSettings(DreamSettings, Explicit):
             self, "steps", "minutes", "envs", "batch_size", "learning_rate", "epochs", "clip_range", "temperature"
         )
         require_within(self, 0, math.inf, "seed", "dream_length", "episodes", "evaluations", "death_cost")
-        require_within(self, 0, math.inf, "pull", "entropy", "weight_decay")
+        require_within(self, 0, math.inf, "pull", "walking_pull", "entropy", "weight_decay")
         require_within(self, 0, 1, "gamma", "gae_lambda")
-        of_the_dream = ("world", "reward", "goal", "image", "prompt", "footage", "pull", "dream_length", "starts")
-        if self.real and (any(getattr(self, name) for name in of_the_dream) or self.guidance != 1):
+        of_the_dream = ("world", "reward", "goal", "image", "prompt", "footage", "dream_length", "starts")
+        if self.real and (any(getattr(self, name) for name in of_the_dream) or self.pulls or self.guidance != 1):
             raise InputError("--real trains in the game, where the options of the dream and of the clone do not apply")
         if self.starts and (self.image or self.dream_length == 0):
             raise InputError("--starts begins short dreams in a store, so --image and --dream-length 0 do not apply")
-        if self.plain and (self.footage or self.pull):
-            raise InputError("--plain uses no clone, so --footage and --pull do not apply")
+        if self.plain and (self.footage or self.pulls):
+            raise InputError("--plain uses no clone, so --footage, --pull and --walking-pull do not apply")
+
+    @property
+    def pulls(self) -> bool:
+        return bool(self.pull or self.walking_pull)
 
     @property
     def rollout_steps(self) -> int:
@@ -143,7 +152,7 @@ class TrainSettings(DreamSettings, Explicit):
     def with_defaults(self, gpu: bool, has_clone: bool = False) -> Self:
         """Fills in what depends on the device and on the world."""
         gpu, plain = gpu and not self.real, self.plain or self.real or not (has_clone or self.footage)
-        if plain and self.pull:
+        if plain and self.pulls:
             raise InputError("--pull holds the agent near a clone, and this world has none: give --footage to make one")
         envs = self.envs or (30 if self.real else 2048 if gpu else 64)
         steps, minutes = (440_000, 7.5) if self.real else SEVERAL_TASKS if self.task == "all" else ONE_TASK

@@ -91,7 +91,8 @@ def pull_for(trust: float) -> float:
 
 def dream_training(learned: Path, out: Path, trust: float, steps: int) -> TrainSettings:
     """PPO as `learn.py` runs it in the world of the folder `learned`."""
-    recipe: dict[str, Any] = {"pull": pull_for(trust), "gamma": GAMMA, "learning_rate": 3e-4, "temperature": 1}
+    recipe: dict[str, Any] = {"gamma": GAMMA, "learning_rate": 3e-4, "temperature": 1}
+    recipe |= dict.fromkeys(("pull", "walking_pull"), pull_for(trust))
     moves = read_json(learned / "world" / "transformer" / "config.json")["mover_width"]
     where: dict[str, Any] = {"starts": learned / "store", "dream_length": MOVING_DREAM if moves else DRAWN_DREAM}
     return TrainSettings(

@@ -62,7 +62,8 @@ class PadDistribution(Distribution):
         return -(self.log_chances.exp() * self.log_chances).sum((1, 2))
 
     def divergence_from(self, other: Self) -> Tensor:
-        return (self.log_chances.exp() * (self.log_chances - other.log_chances)).sum((1, 2))
+        """Of each control: (B, 10)."""
+        return (self.log_chances.exp() * (self.log_chances - other.log_chances)).sum(2)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         return self.draw(torch.rand(self.log_chances.shape, generator=generator, device=self.levels.device))

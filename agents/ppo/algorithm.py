@@ -13,6 +13,7 @@ from agents.policy import PadPolicy
 from agents.policy.optimizer import MuonAdam
 from agents.ppo.rollouts import DeviceRollouts
 from agents.vec_env import SB3VecEnv
+from world_model.pad import CONTROLS, LX, LY
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import graphed
 
@@ -50,14 +51,19 @@ class DevicePPO(PPO):
         self.policy.optimizer = MuonAdam(self.policy.parameters(), rate, **self.policy.optimizer_kwargs)
         self.policy.optimizer.create_state()
         self._clone: PadPolicy | None = None
-        self._pull, self._steering, self._steer_from = 0.0, torch.ones((), device=self.device), 0
+        self._pulls = torch.zeros(len(CONTROLS), device=self.device)
+        self._steering, self._steer_from = torch.ones((), device=self.device), 0
         self._graphed_act = graphed(self._act, self.device)
         self._graphed_value = graphed(self._value, self.device)
         self._graphed_update = graphed(self._update, self.device)
 
-    def hold_near(self, clone: PadPolicy, pull: float, steer_from: int = 0) -> None:
-        """Adds `pull` times the exact KL divergence from `clone`. Up to step `steer_from`, only the value learns."""
-        self._clone, self._pull, self._steer_from = clone, pull, steer_from
+    def hold_near(self, clone: PadPolicy, pull: float, walking_pull: float, steer_from: int = 0) -> None:
+        """Adds the exact KL divergence from `clone`, times `walking_pull` for the move stick and `pull` for the rest.
+
+        Up to step `steer_from`, only the value learns.
+        """
+        self._clone, self._steer_from = clone, steer_from
+        self._pulls.fill_(pull)[[LX, LY]] = walking_pull
 
     def set_random_seed(self, seed: int | None = None) -> None:
         # SB3 would also confine the whole process to cuDNN's deterministic, slower algorithms.
@@ -146,8 +152,8 @@ class DevicePPO(PPO):
         if self._clone is not None:
             with torch.no_grad():
                 anchor = self._clone.get_distribution(batch.observations)
-            strayed = distribution.divergence_from(anchor).mean()
-            loss = loss + (self._pull + 1 - self._steering) * strayed
+            by_control = distribution.divergence_from(anchor).mean(0)
+            loss, strayed = loss + ((self._pulls + 1 - self._steering) * by_control).sum(), by_control.sum()
 
         self.policy.optimizer.zero_grad()
         loss.backward()
@@ -158,5 +164,6 @@ class DevicePPO(PPO):
             return torch.stack([loss, policy_loss, value_loss, entropy_loss, approx_kl, clipped, strayed])
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["_last_obs", "_clip", "_clone", "_steering", "_graphed_act", "_graphed_value", "_graphed_update"]
+        ours = ["_last_obs", "_clip", "_clone", "_pulls", "_steering"]
+        ours += ["_graphed_act", "_graphed_value", "_graphed_update"]
         return super()._excluded_save_params() + ours

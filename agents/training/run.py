@@ -192,9 +192,8 @@ def _begin(
         fps = envs.metadata.get("render_fps") or Habitat().fps
         policy.settle(Habitat(Reading(bundled_game=settings.game is None), VIEW_SIZE, fps))
     if clone is not None and not gaussian:
-        model.hold_near(
-            clone, settings.pull or 0.0, VALUE_ONLY_ROLLOUTS * model.n_steps * model.n_envs * (settings.init is None)
-        )
+        value_only_steps = VALUE_ONLY_ROLLOUTS * model.n_steps * model.n_envs * (settings.init is None)
+        model.hold_near(clone, settings.pull or 0.0, settings.walking_pull or 0.0, value_only_steps)
     return model
 
 

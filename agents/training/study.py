@@ -131,7 +131,7 @@ def _agreement(lesson: Lesson, policies: list[PadPolicy], seconds: float) -> Pad
         agreed = lesson.policy.distribution_of(torch.stack([one.log_chances for one, _ in judged]).mean(0).flatten(1))
         distribution, values = lesson.policy.judge(views)
         errors = values - torch.stack([one for _, one in judged]).mean(0)
-        return (agreed.divergence_from(distribution) + errors.square()).mean()
+        return (agreed.divergence_from(distribution).sum(1) + errors.square()).mean()
 
     lesson.take("Joining the opinions", loss, _steps(lesson.shown), seconds)
     return lesson.policy

@@ -136,7 +136,7 @@ def test_the_distribution_is_exact():
     torch.testing.assert_close(ours.log_prob(actions), theirs.log_prob(torch.bucketize(actions, levels)).sum(1))
     torch.testing.assert_close(ours.entropy()[0], theirs.entropy().sum())
     torch.testing.assert_close(
-        ours.divergence_from(other)[0], (theirs.probs * (theirs.logits - their_other.logits)).sum()
+        ours.divergence_from(other)[0].sum(), (theirs.probs * (theirs.logits - their_other.logits)).sum()
     )
     torch.testing.assert_close(actions.mean(0), theirs.probs @ levels, atol=0.02, rtol=0)
 
@@ -150,14 +150,17 @@ def test_an_action_is_shared_between_allowed_levels_and_keeps_its_mean():
     assert {LEVELS[level] for level in shares[:, LX].nonzero()[:, 1]} == {-1, 0, 1}
 
 
-def test_the_pull_holds_the_policy_near_the_clone():
-    def strayed(pull):
+def test_each_pull_holds_its_own_controls_near_the_clone():
+    def strayed(pull, walking_pull):
         model, clone = make_model(DevicePPO, learning_rate=1e-3, gamma=0.1, ent_coef=0), blank_policy(seed=0)
         model.policy.take_from(clone)
-        model.hold_near(clone, pull)
-        return model.learn(10 * ROWS * STEPS, log_interval=None).logger.name_to_value["train/kl_from_clone"]
+        model.hold_near(clone, pull, walking_pull)
+        views = torch.as_tensor(model.learn(10 * ROWS * STEPS, log_interval=None)._last_obs)
+        by_control = model.policy.get_distribution(views).divergence_from(clone.get_distribution(views)).mean(0)
+        return by_control[:RX].sum(), by_control[RX:].sum()
 
-    assert strayed(10) < strayed(0) / 5
+    (free_walk, held_rest), (held_walk, free_rest) = strayed(10, 0), strayed(0, 10)
+    assert held_walk < free_walk / 3 and held_rest < free_rest / 3
 
 
 def test_a_chance_of_dying_is_charged_and_discounts_the_future():
