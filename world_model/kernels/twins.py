@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Up to this length, a CPU's fused attention takes four or five times as long as plain products to learn in bfloat16.
+FEW_STEPS = 64
+
 
 def normalise_and_rotate(x: Tensor, weight: Tensor, rotation: Tensor, heads: int, eps: float) -> Tensor:
     """RMS norm over the whole width, then RoPE on adjacent pairs of each head: (..., width) -> (..., heads, head size).
@@ -33,7 +36,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
     mask = None if window is None else visible_steps(q.shape[2], window, q.device)
     shape = q.shape
     q, k, v = (x.expand(shape).flatten(0, 1).transpose(1, 2) for x in (q, k, v.unflatten(-1, shape[-2:])))
-    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(*shape[:3], -1)
+    if q.is_cpu and q.requires_grad and shape[2] <= FEW_STEPS:
+        scores = q @ k.mT * shape[-1] ** -0.5
+        attended = (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1) @ v
+    else:
+        attended = F.scaled_dot_product_attention(q, k, v, mask)
+    return attended.transpose(1, 2).reshape(*shape[:3], -1)
 
 
 def short_attention(
