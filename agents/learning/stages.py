@@ -57,6 +57,7 @@ FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.65
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
+ENCODED_A_SECOND, VERDICT_SECONDS = 8000, 13  # on one core: what no schedule can shrink
 MOST_PASSES = 150  # of a moving world over its footage, beyond which it only learns that by heart
 # A GPU adapts the bundled world, in this many steps for each square root of a frame. From nothing it takes twice that.
 STEPS_A_ROOT, CODEC_STEPS, GPU_BATCH = 12.5, 2500, 32
@@ -109,6 +110,7 @@ class _Run:
         self.progress: dict[str, dict[str, Any]] = read_json(path) if path.exists() else {}
         self.progress.pop("report", None)
         self.last, self.seconds = began, 60 * settings.minutes
+        self.verdict_share = min(1, self.seconds / 120)
         self.scoring_seconds = (
             min(LONGEST_SCORING, SCORING_SHARE * self.seconds) if settings.game else min(30, 0.05 * self.seconds)
         )
@@ -120,7 +122,10 @@ class _Run:
     @property
     def left(self) -> float:
         """Seconds for learning."""
-        return max(1.0, self.seconds - self.spent - self.scoring_seconds - SLACK_SECONDS)
+        frames = self.progress["prepare"]["frames"]
+        chores = {"world": frames / ENCODED_A_SECOND, "verdict": VERDICT_SECONDS * self.verdict_share}
+        ahead = sum(seconds for stage, seconds in chores.items() if stage not in self.progress)
+        return max(1.0, self.seconds - self.spent - ahead - self.scoring_seconds - SLACK_SECONDS)
 
     @property
     def has_outcomes(self) -> bool:
@@ -179,7 +184,7 @@ class _Run:
         dreamer = Dreamer(world, reel, EvaluateSettings(str(store), seed=self.settings.seed))
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             show_rollouts(dreamer, self.out)
-            verdict = judge(dreamer, share=min(1, self.seconds / 120)) if split else too_little(0)
+            verdict = judge(dreamer, share=self.verdict_share) if split else too_little(0)
         say(in_words(verdict), *verdict["reasons"])
         return verdict
 

@@ -1,6 +1,7 @@
 """Cloning footage: a policy learns the recorded input, favouring the steps that turned out better than expected."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +37,8 @@ def clone_footage(
     recipe: CloneRecipe | None = None,
     seconds: float = math.inf,
 ) -> PadPolicy:
-    """A policy on the CPU. The schedule shrinks to fit `seconds`."""
-    recipe = recipe or CloneRecipe()
+    """A policy on the CPU. The schedule shrinks to fit `seconds`, which include reading the footage."""
+    recipe, deadline = recipe or CloneRecipe(), time.monotonic() + seconds
     lesson = Lesson(Demonstrations(Corpus(stores, ()), device, seed, recipe.death_cost), seed)
     shown, policy = lesson.shown, lesson.policy
 
@@ -51,5 +52,5 @@ def clone_footage(
         shares = level_shares(actions[:, 0], policy.allowed)
         return lesson.imitation(distribution, shares, places, weights) + 0.5 * errors.square().mean()
 
-    lesson.take("Cloning the footage", loss, recipe.passes * len(shown) / BATCH, seconds)
+    lesson.take("Cloning the footage", loss, recipe.passes * len(shown) / BATCH, max(1, deadline - time.monotonic()))
     return policy.on_cpu()

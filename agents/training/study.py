@@ -40,7 +40,8 @@ def study_footage(stores: Sequence[Path], device: torch.device, seed: int = 0, s
 
     A few hundred events leave each network with its own superstitions, so one more learns what several agree on.
     """
-    began, footage = time.monotonic(), Demonstrations(Corpus(stores, ()), device, seed, DEATH_COST)
+    deadline, footage = time.monotonic() + seconds, Demonstrations(Corpus(stores, ()), device, seed, DEATH_COST)
+    began, seconds = time.monotonic(), max(1, deadline - time.monotonic())
     scale = USUAL_WORTH / (float(footage.worth[footage.scored].square().mean().sqrt().nan_to_num()) or 1)
     footage.worth *= scale
     opinions: list[_Opinion] = []
