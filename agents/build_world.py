@@ -18,12 +18,12 @@ from world_model.runtime.files import atomic, read_json, write_json
 from world_model.runtime.folders import resumable
 from world_model.runtime.hub import CLONE_FILE
 from world_model.training.presets import PresetName
-from world_model.training.settings import WorldSettings
+from world_model.training.settings import SteadySettings, WorldSettings
 
 
 @dataclass(frozen=True)
 class BuildSettings:
-    """Record the game, train a world, close the loop and measure the result. Run it again to resume."""
+    """Record the game, train a world, close the loop, steady it and measure the result. Run it again to resume."""
 
     out: Path = Path("runs/build")
     """Gets a folder for each stage, and the result in world/."""
@@ -41,6 +41,7 @@ class BuildSettings:
     agent_steps: int = 5_000_000
     round_frames: int = 500_000
     round_minutes: float = 2.5
+    steadying_steps: int = SteadySettings.steps
     batch_size: int = 128
     """Clips in a step of the energy score, which draws each twice. Flow matching takes twice as many."""
     clone_frames: int = 96_000
@@ -122,8 +123,10 @@ def _build(settings: BuildSettings) -> Path:
             seed=1,
         )
     )
+    if not (out / "steadied" / "world").exists():
+        _steady(SteadySettings(stores[:1], out / "steadied", str(world), settings.steadying_steps, cache, device))
     if not (out / "world").exists():
-        _finish(settings, world, stores[1])
+        _finish(settings, out / "steadied" / "world", stores[1])
     return out / "world"
 
 
@@ -136,6 +139,12 @@ def _train(stores: tuple[Path, ...], out: Path, **options: Any) -> Path:
     from world_model.training.train import train
 
     return out / "world" if (out / "world").exists() else train(WorldSettings(stores, out, **options))
+
+
+def _steady(settings: SteadySettings) -> None:
+    from world_model.training.steady import steady
+
+    steady(settings)
 
 
 def _finish(settings: BuildSettings, world: Path, store: Path) -> None:

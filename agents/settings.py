@@ -19,8 +19,8 @@ FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 1.2e-3, "pull": 0.015, "temperat
 # settles on a habit by chance, and in the game some habits end among the enemies.
 FROM_A_CLONE |= {"walking_pull": 0.18}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
-# Steps and minutes on a CPU. With its scores, a run then takes about 5 minutes for a task and 17 for three.
-ONE_TASK, SEVERAL_TASKS = (115_000, 2.5), (450_000, 9.6)
+# Steps and minutes on a CPU. The minutes are for slow cores, on which scoring takes nearly as long again.
+ONE_TASK, SEVERAL_TASKS = (150_000, 2.5), (450_000, 9.6)
 
 
 def portable_names(settings: Any) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class TrainSettings(DreamSettings, Explicit):
     MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("reward", "game")
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU what fits in 2.5 minutes, or 9.6 for all."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 150,000 within 2.5 minutes, more for all."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0

@@ -27,7 +27,7 @@ SMALL_CARD_GIB = 7.2  # what is left of 8 GB beside CUDA itself and a desktop
 TINY_BUILD = (
     "--first-frames 300 --more-frames 1800 --codec-steps 2 --flow-minutes 0.001 --one-pass-minutes 0.001 "
     "--agent-steps 64 --round-frames 100 --round-minutes 0.001 --batch-size 1 --clone-frames 100 "
-    "--preset tiny --dreams 2 --device cpu"
+    "--steadying-steps 2 --preset tiny --dreams 2 --device cpu"
 )
 
 

@@ -76,7 +76,7 @@ def measure(settings: HonestySettings) -> None:
     for row, task in enumerate(TASKS):
         own = {name: [part[row :: len(TASKS)] for part in parts] for name, parts in dreamed.items()}
         results[task] = {name: _rates(episodes, *own[name][:3]) for name, episodes in played[task].items()} | {
-            "walls_after_standing": _likeness(*own["still"][3:]),
+            "walls_after_standing": [_likeness(*own["still"][3:]), _likeness(*_stand(task, seeds))],
             "same_scenery": float((_nearest(own["blind"][4], sceneries) == row).mean()),
         }
     write_json(settings.results, results)
@@ -91,7 +91,8 @@ def table(results: dict[str, Any]) -> str:
     rows = [["Dream / game", *results], ["---", *["--:"] * len(results)]]
     for player, title in (("blind", "blind input"), ("agent", "the agent")):
         rows += [[f"{what.capitalize()} a step, {title}", *ratios(player, what)] for what in ("reward", "deaths")]
-    rows.append(["Walls after standing still", *(f"{each['walls_after_standing']:.2f}" for each in results.values())])
+    walls = ("{:.2f} / {:.2f}".format(*each["walls_after_standing"]) for each in results.values())
+    rows.append(["Walls after standing still", *walls])
     rows.append(["Long dreams in their own scenery", *(f"{each['same_scenery']:.0%}" for each in results.values())])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -119,6 +120,23 @@ def _dream(view: "AgentView", act: Callable[[int, "Tensor"], "Tensor"], steps: i
             torch.stack([rewards, died.float(), torch.ones_like(rewards)]) * (1 - totals[1]) * (step < EPISODE_STEPS)
         )
     return [part.cpu().numpy() for part in (*totals, first, view.frames)]
+
+
+def _stand(task: str, seeds: list[int]) -> np.ndarray:
+    """The game's first frames, and those after standing still. Enemies cover its walls too."""
+    from agents.games import bundled_game
+    from agents.players import released_pad
+
+    pairs = []
+    with bundled_game().make(task, False) as env:
+        for seed in seeds:
+            first = env.reset(seed=seed)[0].copy()
+            for _ in range(STILL_STEPS):
+                last, _, died, _, _ = env.step(released_pad())
+                if died:
+                    break
+            pairs.append((first, last.copy()))
+    return np.stack(pairs, 1)
 
 
 def _rates(game: "Played", rewards: np.ndarray, deaths: np.ndarray, lengths: np.ndarray) -> dict[str, list[float]]:

@@ -1,4 +1,4 @@
-"""A world model's life, step by step: python -m world_model prepare | train | evaluate | generate"""
+"""A world model's life, step by step: python -m world_model prepare | train | steady | evaluate | generate"""
 
 import pkgutil
 import sys
@@ -8,12 +8,13 @@ from world_model.data.prepare import PrepareSettings
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.generate import GenerateSettings
 from world_model.runtime.cli import keep_freed_memory, one_line_errors, parse
-from world_model.training.settings import WorldSettings
+from world_model.training.settings import SteadySettings, WorldSettings
 
 # Named and not imported, so that --help does not wait for PyTorch.
 COMMANDS: dict[str, tuple[type, str]] = {
     "prepare": (PrepareSettings, "world_model.data.prepare:prepare"),
     "train": (WorldSettings, "world_model.training.train:train_and_report"),
+    "steady": (SteadySettings, "world_model.training.steady:steady"),
     "evaluate": (EvaluateSettings, "world_model.evaluation.run:evaluate"),
     "generate": (GenerateSettings, "world_model.generate:generate"),
 }

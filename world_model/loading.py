@@ -11,6 +11,7 @@ from world_model.config import WorldConfig
 from world_model.data.reading import RECORDERS_PLAYERS, Reading
 from world_model.media.framing import Framing
 from world_model.model.codec import Codec, FrameCodec, PixelCodec
+from world_model.model.steadier import Steadier
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, resolve_device
 from world_model.runtime.errors import InputError
@@ -51,6 +52,10 @@ def load_world(
         read_json(folder / "card.json"),
         folder,
     )
+    if (folder / "steadier").is_dir():
+        world.steadier = _load_weights(Steadier, folder / "steadier", dtype).to(device)
+        if tuple(world.steadier.config.latent_shape) != world.latent_shape:
+            raise InputError(f"{folder / 'steadier'} is another world's")
     if starts is not None and not starts.fits(world.latent_shape, len(config.tasks)):
         raise InputError(f"{folder / 'starts.npz'} is damaged, or is another world's")
     return world

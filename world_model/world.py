@@ -1,6 +1,7 @@
 """A world: a transformer, its codec, the moments that dreams begin from, and a card that says where it came from."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,8 @@ from torch import Tensor
 from world_model.config import WorldConfig
 from world_model.model.codec import Codec, latent_shape
 from world_model.model.prompts import embed_prompts
-from world_model.model.transformer import ScopeTransformer
+from world_model.model.steadier import Steadier
+from world_model.model.transformer import ScopeTransformer, scene_numbers
 from world_model.pad import CONTROLS
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic, write_json
@@ -25,7 +27,8 @@ from world_model.stepping.interface import Start, Stepper
 from world_model.stepping.sampling import NEGATIVE_PROMPT, ClipDenoiser
 from world_model.stepping.starts import StartBank
 
-# Version 2 added the reading, the payments and the reward's bands, and made the text encoder's path relative.
+# Version 2 added the reading, the payments, the reward's bands and the steadier, and made the text encoder's
+# path relative.
 FORMAT_VERSION = 2
 
 
@@ -38,6 +41,7 @@ class World:
     prompts: dict[str, Tensor] = field(default_factory=dict)  # embedded, (words, text_dim); the first is the default
     card: dict[str, Any] = field(default_factory=dict)
     folder: Path | None = None  # where it was loaded from
+    steadier: Steadier | None = None
 
     @property
     def device(self) -> torch.device:
@@ -58,6 +62,10 @@ class World:
         """(channels, h, w) of one latent frame."""
         return latent_shape(self.codec, self.config.frame_size)
 
+    def scene_numbers(self, names: Iterable[str]) -> Tensor:
+        """A steadier keeps the transformer's numbers, if that has any."""
+        return scene_numbers((self.steadier or self.transformer).config, names)
+
     def stepper(
         self, batch_size: int, guidance: float = 1.0, prompt: str | None = None, decodes: bool = True
     ) -> Stepper:
@@ -70,7 +78,7 @@ class World:
         if self.transformer.config.causal_window is None:
             return self.clip_stepper(batch_size, guidance, prompt, self.frames_per_step // self.codec.frames_per_latent)
         return CausalStepper(
-            self.transformer, self.codec, self.config, batch_size, guidance, self.text(prompt), decodes
+            self.transformer, self.codec, self.config, batch_size, guidance, self.text(prompt), decodes, self.steadier
         )
 
     def clip_stepper(self, batch_size: int, guidance: float, prompt: str | None, new_latents: int) -> ClipStepper:
@@ -126,9 +134,10 @@ class World:
         if folder.exists() and any(folder.iterdir()):
             raise FileExistsError(f"{folder} exists already, and a world is never overwritten")
         with atomic(folder) as partial:
-            for name, model in (("transformer", self.transformer), ("codec", self.codec)):
-                model.register_to_config(_name_or_path=None)  # Diffusers would record the folder that it came from.
-                model.save_pretrained(str(partial / name))
+            for name, model in (("transformer", self.transformer), ("codec", self.codec), ("steadier", self.steadier)):
+                if model is not None:
+                    model.register_to_config(_name_or_path=None)  # Diffusers would record where it came from.
+                    model.save_pretrained(str(partial / name))
             if self.starts is not None:
                 self.starts.save(partial / "starts.npz")
             if self.prompts:

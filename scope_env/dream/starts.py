@@ -13,7 +13,6 @@ from world_model.data import Clip, Store, is_held_out
 from world_model.media.framing import Fit
 from world_model.media.images import load_image
 from world_model.model.codec import decode_last
-from world_model.model.transformer import scene_numbers
 from world_model.runtime import randomness
 from world_model.runtime.errors import InputError
 from world_model.stepping.interface import Start
@@ -64,7 +63,7 @@ def pool_of_tasks(world: World, task: str | Sequence[str] | None, starts: Starts
     height, width = world.config.frame_size
     batches = latents.split(max(1, DECODE_BATCH_PIXELS // (height * width)))
     frames = torch.cat([decode_last(world.codec, batch)[:, -1] for batch in batches])
-    scenes = scene_numbers(world.transformer.config, world.tasks)[bank.task[chosen]].to(world.device)
+    scenes = world.scene_numbers(world.tasks)[bank.task[chosen]].to(world.device)
     return _pool_of(Start(frames, latents, actions, scenes), [len(group) for group in groups], rows)
 
 
@@ -103,7 +102,7 @@ def pool_of_footage(world: World, footage: Clip | Sequence[Clip], rows: int) -> 
             else np.stack([*map(Fit(config.framing, config.frame_size), recent.frames)])
         )
         seen = torch.from_numpy(frames)[None], torch.tensor(recent.actions[None, :-1])
-        starts.append(world.start_from(*seen, scene_numbers(world.transformer.config, [clip.scene])))
+        starts.append(world.start_from(*seen, world.scene_numbers([clip.scene])))
     return _pool_of(Start(*map(torch.cat, zip(*starts, strict=True))), [1] * len(clips), rows)
 
 
@@ -120,12 +119,15 @@ def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
     kept = lengths.cumsum() - lengths < STORE_BYTES // (3 * math.prod(config.frame_size))
     if not kept.any():
         raise InputError(f"{path} has no clip that is not held out")
-    clips = [store.read(index) for index in order[kept]]
-    columns = [[clip.frames for clip in clips], [clip.actions for clip in clips], [np.arange(n) for n in lengths[kept]]]
-    frames, actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
+    order, lengths = order[kept], lengths[kept]
+    frames = torch.empty(int(lengths.sum()), *config.frame_size, 3, dtype=torch.uint8, device=world.device)
+    for index, place in zip(order, frames.split(lengths.tolist()), strict=True):
+        place.copy_(torch.tensor(store.read(index).frames))
+    columns = [store.read_labels(index)[0] for index in order], [np.arange(length) for length in lengths]
+    actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
     seen = 1 + model.config.frames_per_latent * (max(model.config.past_latents, 1) - 1)
     back = torch.arange(max(seen, model.action_rows), -1, -1, device=world.device)
-    scenes = scene_numbers(model.config, np.repeat([clip.scene for clip in clips], lengths[kept])).to(world.device)
+    scenes = world.scene_numbers(np.repeat([store.clips[index].scene for index in order], lengths)).to(world.device)
 
     def starts_at(moments: Tensor) -> Start:
         earlier, is_real = moments[:, None] - back.minimum(ages[moments, None]), back <= ages[moments, None]

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from world_model.evaluation.reel import Reel
 from world_model.evaluation.settings import EvaluateSettings
-from world_model.model.transformer import scene_numbers
 from world_model.runtime import randomness
 from world_model.runtime.graphs import graphed
 from world_model.world import World
@@ -80,7 +79,7 @@ class Dreamer:
         seed = randomness.derive(torch.tensor(self.settings.seed, device=world.device), 0)
         keys = randomness.derive(self.to_device(moments), seed)
         start = world.start_from(
-            self.to_device(seen), self.to_device(lead_up), scene_numbers(config, reel.scenes[moments])
+            self.to_device(seen), self.to_device(lead_up), world.scene_numbers(reel.scenes[moments])
         )
         stepper.reset(torch.ones_like(keys, dtype=torch.bool), start, keys)
 

@@ -1,6 +1,7 @@
 """Steps a causal world: one latent frame a step, on a ring cache."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
@@ -40,6 +41,7 @@ class CausalStepper:
         guidance: float,
         text: Tensor | None,
         decodes: bool = True,
+        steadier: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         self.model, self.meaning, self.guidance = model, meaning, guidance
         config, device, dtype = model.config, model.device, model.dtype
@@ -71,6 +73,7 @@ class CausalStepper:
 
         self.model.compile_blocks()
         self._draw_noise = fused(self._draw_noise, device)  # type: ignore[method-assign]
+        self._nudge = steadier and fused(steadier, device)
         self._decode = fused(partial(decode_last, codec), device) if decodes else _no_frames
 
     def reset(self, rows: Tensor, start: Start, keys: Tensor) -> None:
@@ -122,6 +125,8 @@ class CausalStepper:
                 latent = output.lerp(latent, next_sigma / sigma)
             else:
                 latent = latent + (next_sigma - sigma) * output
+        if self._nudge is not None:
+            latent = latent + self._nudge(latent[:, :, 0], self.latents[:, :, -1], self.scene)[:, :, None]
         return Prediction(latent, outcomes)
 
     def _predict(self, latent: Tensor, recent: Tensor, sigma: float) -> Prediction:

@@ -1,4 +1,4 @@
-"""The options of `python -m world_model train`."""
+"""The options of `python -m world_model train` and `steady`."""
 
 import math
 from dataclasses import dataclass, replace
@@ -101,6 +101,29 @@ class WorldSettings:
             preset = replace(preset, learning_rate=max(slowest, preset.learning_rate / 3))
         names = ("steps", "codec_steps", "batch_size", "clip_length", "learning_rate", "one_pass_share")
         return replace(preset, **{name: value for name in names if (value := getattr(self, name)) is not None})
+
+
+@dataclass(frozen=True)
+class SteadySettings:
+    """Keep a world's long dreams in their own scenery, and as harsh as the game. Run it again to resume."""
+
+    data: tuple[Path, ...]
+    """Stores of the world's tasks with blind play in them, as agents/record.py writes them."""
+    out: Path
+    """The run's folder. When it ends, this is what `world=` takes."""
+    world: str = "bundled"
+    """A world folder or Hub id."""
+    steps: int = 3000
+    cache: Path | None = None
+    """Keep encoded data here, for later runs."""
+    device: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.data:
+            raise InputError("--data needs at least one store")
+        require_positive(self, "steps")
+        require_within(self, 0, math.inf, "seed")
 
 
 # These change how a run is computed and not what it computes, so a resumed run may set them anew.

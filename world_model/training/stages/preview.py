@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from world_model.data import Store
-from world_model.model.transformer import scene_numbers
 from world_model.world import World
 
 CLIPS, FRAMES = 4, 48
@@ -24,7 +23,7 @@ def real_beside_dream(world: World, store: Store, clips: list[int]) -> np.ndarra
     if not span:
         return None
     keys = torch.arange(len(read), device=world.device)
-    scenes = scene_numbers(world.transformer.config, (clip.scene for clip in read))
+    scenes = world.scene_numbers(clip.scene for clip in read)
     stepper.reset(keys >= 0, world.start_from(frames[:, :1], None, scenes), keys)
     dream = torch.cat([stepper.step(rows).frames for rows in actions[:, :span].split(stepper.frames_per_step, 1)], 1)
     both = torch.cat([frames[:, 1 : span + 1], dream], 2)

@@ -13,6 +13,7 @@ from world_model.data import is_held_out
 from world_model.model.codec import Codec
 from world_model.model.transformer import ScopeTransformer
 from world_model.runtime.devices import compute_dtype, mixed_precision
+from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.memory import free_bytes
 from world_model.runtime.optimizers import make_optimizers
@@ -134,6 +135,8 @@ class WorldTraining:
             and self.config.reading == self.base.config.reading
             else None
         )
+        if kept is not None and self.base is not None and self.base.steadier is not None:
+            say("A steadier fits only the weights that it learned beside. `steady` gives this world one of its own.")
         return World(
             replace(self.config, tasks=tasks), model, self.codec.cpu().half(), starts, self.prompts, card, kept
         )
