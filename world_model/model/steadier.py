@@ -24,7 +24,7 @@ class Steadier(ModelMixin, ConfigMixin):
 
     Args:
         latent_shape: (channels, h, w).
-        scenes: numbered as by `scene_numbers`. A dream that is told no scene is left alone.
+        scenes: numbered as by `scene_numbers`. Dreams of those that it never learned, or of none, are left alone.
     """
 
     @register_to_config
@@ -36,6 +36,7 @@ class Steadier(ModelMixin, ConfigMixin):
         self.scene_embedding = nn.Parameter(torch.randn(1, 1 + len(scenes), width))
         self.own, self.shared = nn.Linear(width, width), nn.Linear(width, width)
         self.write = zeroed(nn.Linear(width, channels * PATCH**2))
+        self.learned = nn.Buffer(torch.zeros(1 + len(scenes)))
 
     def forward(self, drawn: Tensor, last: Tensor, scene: Tensor) -> Tensor:
         """What to add to the latents just `drawn`, (batch, channels, h, w), which follow the `last` ones."""
@@ -43,4 +44,4 @@ class Steadier(ModelMixin, ConfigMixin):
         x = F.silu(x + self.place_embedding + self.scene_embedding[0, scene, None])
         x = F.silu(self.own(x) + self.shared(x.mean(1, keepdim=True)))
         nudges = F.pixel_shuffle(self.write(x).mT.unflatten(2, (drawn.shape[2] // PATCH, -1)), PATCH).float()
-        return LARGEST_NUDGE * (nudges / 2).tanh() * (scene > 0).view(-1, 1, 1, 1)
+        return LARGEST_NUDGE * (nudges / 2).tanh() * self.learned[scene].view(-1, 1, 1, 1)

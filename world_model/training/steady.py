@@ -4,12 +4,14 @@ import shutil
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from world_model.data.clip import task_of
 from world_model.loading import load_world
 from world_model.model.steadier import Steadier
+from world_model.model.transformer import scene_numbers
 from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.folders import as_path, resumable
@@ -22,6 +24,7 @@ from world_model.training.loop import Stage, optimise
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks
 from world_model.training.settings import FREE_ON_RESUME, SteadySettings, WorldSettings
+from world_model.training.stages.export import storage_dtype
 from world_model.training.stages.steadying import SteadyingObjective
 from world_model.world import World
 
@@ -39,7 +42,7 @@ def steady(settings: SteadySettings) -> Path:
         with TrainingLog(out / "tensorboard") as monitor, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             steadier, progress = _learn(settings, world, footage, monitor)
-        stored = load_world(world.folder, "cpu", torch.float16)
+        stored = load_world(world.folder, "cpu", storage_dtype(world.transformer))
         card = stored.card | {"steadying": footage.describe() | progress}
         replace(stored, steadier=steadier.cpu().half(), card=card).save(out / "world")
         shutil.rmtree(out / "work")
@@ -63,7 +66,9 @@ def _require_a_fit(world: World, footage: Corpus) -> None:
         raise InputError("Steadying needs steps that were played blind, as agents/record.py records them")
 
 
-def _learn(settings: SteadySettings, world: World, footage: Corpus, monitor: TrainingLog) -> tuple[Steadier, dict]:
+def _learn(
+    settings: SteadySettings, world: World, footage: Corpus, monitor: TrainingLog
+) -> tuple[Steadier, dict[str, Any]]:
     ranks, work, caches = Ranks(device=world.device), settings.out / "work", []
     for number, store in enumerate(footage.stores, 1):
         caches.append(cache := LatentCache(store, world.codec, world.latent_shape[0], 1, settings.cache or work))
@@ -73,6 +78,8 @@ def _learn(settings: SteadySettings, world: World, footage: Corpus, monitor: Tra
     steadier = Steadier(world.latent_shape, scenes)
     objective = SteadyingObjective(steadier, world.codec.object_channels).to(world.device)
     twins = Twins(replace(world, steadier=steadier), steadier, caches, settings.seed)
+    steadier.learned[scene_numbers(steadier.config, (stretch.scene for stretch in twins.stretches))] = 1
+    steadier.learned[0] = 0
     optimizers = make_optimizers(objective, world.device, muon=False)
     stage = Stage(
         "steadier", objective, objective, optimizers, twins.batch, 2 * PAIRS, LEARNING_RATE, settings.steps, None

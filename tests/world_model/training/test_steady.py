@@ -35,7 +35,7 @@ def dream(world, **options):
 
 def test_steadying_brings_dreams_nearer_to_their_scenes_and_changes_nothing_else(tiny_world, tmp_path, monkeypatch):
     monkeypatch.setattr("world_model.training.steady.LEARNING_RATE", 0.01)
-    settings = SteadySettings((store_of(tmp_path / "store"),), tmp_path / "run", str(tiny_world), 60, device="cpu")
+    settings = SteadySettings((store_of(tmp_path / "store"),), tmp_path / "run", str(tiny_world), 150, device="cpu")
     before, after = load_world(tiny_world), load_world(steady(settings))
     frames = torch.from_numpy(np.stack([toy_episode(index).frames for index in range(3)]))
     real = before.codec.encode(frames).float().mean((2, 4)).numpy()
@@ -43,7 +43,7 @@ def test_steadying_brings_dreams_nearer_to_their_scenes_and_changes_nothing_else
         np.abs(dream(world, task=TASKS).reshape(10, *real.shape, -1).mean((0, 4)) - real).mean()
         for world in (before, after)
     ]
-    assert gaps[1] < 0.9 * gaps[0], gaps
+    assert gaps[1] < 0.9 * gaps[0]
     picture = frames[0, 0].numpy()
     np.testing.assert_array_equal(dream(after, image=picture), dream(before, image=picture))
     with pytest.raises(FileExistsError, match="finished world"):
@@ -74,3 +74,10 @@ def test_data_that_cannot_steady_the_world_is_refused(tiny_world, tmp_path, chan
     with pytest.raises(InputError, match=message):
         steady(SteadySettings((store_of(tmp_path / "store", **changes),), tmp_path / "run", str(tiny_world)))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_task_that_the_data_lacks_is_left_alone(tiny_world, tmp_path):
+    store = store_of(tmp_path / "store", scene=TASKS[0])
+    steadied = steady(SteadySettings((store,), tmp_path / "run", str(tiny_world), 5, device="cpu"))
+    for task in TASKS[:2]:
+        assert np.array_equal(dream(steadied, task=task), dream(tiny_world, task=task)) == (task != TASKS[0])
