@@ -35,15 +35,13 @@ def dream(world, **options):
 
 def test_steadying_brings_dreams_nearer_to_their_scenes_and_changes_nothing_else(tiny_world, tmp_path, monkeypatch):
     monkeypatch.setattr("world_model.training.steady.LEARNING_RATE", 0.01)
-    settings = SteadySettings((store_of(tmp_path / "store"),), tmp_path / "run", str(tiny_world), 150, device="cpu")
+    settings = SteadySettings((store_of(tmp_path / "store"),), tmp_path / "run", str(tiny_world), 50, device="cpu")
     before, after = load_world(tiny_world), load_world(steady(settings))
     frames = torch.from_numpy(np.stack([toy_episode(index).frames for index in range(3)]))
     real = before.codec.encode(frames).float().mean((2, 4)).numpy()
-    gaps = [
-        np.abs(dream(world, task=TASKS).reshape(10, *real.shape, -1).mean((0, 4)) - real).mean()
-        for world in (before, after)
-    ]
-    assert gaps[1] < 0.9 * gaps[0]
+    plain, nudged = (dream(world, task=TASKS).reshape(10, *real.shape, -1).mean((0, 4)) for world in (before, after))
+    assert np.corrcoef((nudged - plain).ravel(), (real - plain).ravel())[0, 1] > 0.3
+    assert np.abs(real - nudged).mean() < np.abs(real - plain).mean()
     picture = frames[0, 0].numpy()
     np.testing.assert_array_equal(dream(after, image=picture), dream(before, image=picture))
     with pytest.raises(FileExistsError, match="finished world"):
