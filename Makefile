@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The Python of .python-version where it is installed, since a newer one lacks builds of some libraries.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 

@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from world_model.runtime.errors import InputError, MissingExtraError
 
@@ -30,11 +29,8 @@ ENGINE_ERRORS = (
 # Width by height. The smallest that covers the frame is drawn, and then shrunk to it.
 RESOLUTIONS = ((160, 120), (320, 240), (640, 480), (1024, 768), (1600, 1200))
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def naming_crashes(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def naming_crashes[**Arguments, Result](call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Turns ViZDoom's own exceptions into one that callers can catch without importing it."""
 
     @wraps(call)

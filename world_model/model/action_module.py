@@ -1,6 +1,6 @@
 """SCOPE's action module: sticks and buttons act on each place of the picture, through that place's own history."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -29,10 +29,7 @@ class ActionCache(NamedTuple):
     buttons: Tensor
 
 
-Layer = TypeVar("Layer", bound=nn.Module)
-
-
-def zeroed(layer: Layer) -> Layer:
+def zeroed[Layer: nn.Module](layer: Layer) -> Layer:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from diffusers.models.modeling_utils import ModelMixin
@@ -18,10 +17,8 @@ SHARD = re.compile(r"model-\d{5}-of-(\d{5})\.safetensors")
 SINGLE_FILE = "SCOPE.safetensors"
 SAME_NAMES = ("dim", "ffn_dim", "num_heads", "num_layers", "text_dim", "freq_dim", "eps")
 
-Model = TypeVar("Model", bound=ModelMixin)
 
-
-def read_denoiser(
+def read_denoiser[Model: ModelMixin](
     kind: type[Model], source: str | Path, device: torch.device | str = "cpu", dtype: torch.dtype | None = None
 ) -> Model:
     """The frozen denoiser of a release folder or Hub id, by default in the precision in which it is stored."""
@@ -43,7 +40,7 @@ def denoiser_files(folder: Path) -> list[Path]:
     return shards or list(folder.glob(SINGLE_FILE))
 
 
-def _empty_model(kind: type[Model], folder: Path, shapes: Shapes) -> Model:
+def _empty_model[Model: ModelMixin](kind: type[Model], folder: Path, shapes: Shapes) -> Model:
     """The model that config.json describes if the weights fit it, and otherwise the release's fixed one."""
     candidates = []
     with torch.device("meta"):

@@ -1,6 +1,6 @@
 """Random weights in the release's layout, for measuring time and memory without the download."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,8 +10,6 @@ from world_model.release.folder import official_config
 from world_model.release.vae import wan22_codec
 from world_model.stepping.sampling import NEGATIVE_PROMPT
 from world_model.world import World
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 def random_transformer(device: torch.device, dtype: torch.dtype, **config: Any) -> ScopeTransformer:
@@ -29,7 +27,7 @@ def random_release(device: torch.device, dtype: torch.dtype, **config: Any) -> W
     return World(official_config(None), transformer, codec, prompts=prompts)
 
 
-def _fill(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
+def _fill[Model: nn.Module](model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """Gives a meta model values at a scale that keeps activations near 1, made directly on the device."""
     weights = {name: torch.empty_like(meta, device=device, dtype=dtype) for name, meta in model.state_dict().items()}
     for name, weight in weights.items():

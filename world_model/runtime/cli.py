@@ -11,7 +11,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import tyro
 from safetensors import SafetensorError
@@ -19,8 +19,6 @@ from safetensors import SafetensorError
 from world_model.runtime.errors import InputError, MissingExtraError, flag
 from world_model.runtime.folders import read_settings, restored
 from world_model.runtime.text import printable
-
-Settings = TypeVar("Settings")
 
 FILE_HELP = "--settings FILE takes any of these from a TOML or JSON file, such as a run's settings.json."
 # What a run keeps beside its settings, under this key, to recognise its data.
@@ -86,7 +84,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
-def parse(kind: type[Settings], args: Sequence[str] | None = None, program: str | None = None) -> Settings:
+def parse[Settings](kind: type[Settings], args: Sequence[str] | None = None, program: str | None = None) -> Settings:
     """The command line as settings. What it says overrides a `--settings` file, which overrides the defaults."""
     parser = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
     parser.add_argument("--settings", type=Path)
@@ -137,7 +135,9 @@ def _words(value: Any) -> list[str]:
     return [word for part in value for word in _words(part)] if isinstance(value, list) else [str(value)]
 
 
-def run(command: Callable[[Settings], object], settings: type[Settings], args: Sequence[str] | None = None) -> None:
+def run[Settings](
+    command: Callable[[Settings], object], settings: type[Settings], args: Sequence[str] | None = None
+) -> None:
     """Parses `args`, or the command line, into `settings` and hands the result to `command`."""
     keep_freed_memory()
     with one_line_errors():

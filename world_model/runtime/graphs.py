@@ -8,13 +8,11 @@ import sysconfig
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The first calls compile, choose cuDNN algorithms and allocate optimiser state, none of which can be captured.
 WARM_UP_CALLS = 2
@@ -40,7 +38,7 @@ def can_compile(device: torch.device) -> bool:
     return device.type == "cuda" and triton_obstacle() is None
 
 
-def fused(function: Function, device: torch.device) -> Function:
+def fused[Function: Callable[..., Any]](function: Function, device: torch.device) -> Function:
     """`function` through `torch.compile`, with static shapes, where the device can."""
     if not can_compile(device):
         return function
@@ -53,7 +51,9 @@ def _announce(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def graphed(function: Function, device: torch.device, generators: Sequence[torch.Generator] = ()) -> Function:
+def graphed[Function: Callable[..., Any]](
+    function: Function, device: torch.device, generators: Sequence[torch.Generator] = ()
+) -> Function:
     """`function` replayed as a CUDA graph. Every call runs it exactly once, and returns fresh tensors.
 
     It takes tensors of fixed shapes, changes other state only in place, and never reads a value on the host.

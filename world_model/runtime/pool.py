@@ -9,24 +9,25 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 QUEUED_PER_WORKER = 3
 
 _worker_function: Callable[[Any], Any]
 
 
-def map_unordered(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def map_unordered[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
     """Results as they come, from this process itself if one worker is enough."""
     return map(function, items) if workers == 1 else map_in_processes(function, items, workers)
 
 
-def map_in_processes(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def map_in_processes[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
     """Each worker gets one copy of `function` and keeps it. Few items are taken ahead.
 
     After an error or Ctrl-C the workers end at once, so what they write must survive a kill.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
@@ -16,8 +16,6 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from world_model.runtime.errors import InputError
-
-Value = TypeVar("Value")
 
 # The other ranks wait while the first one trains a codec or writes a large checkpoint.
 PATIENCE = timedelta(hours=6)
@@ -40,14 +38,14 @@ class Ranks:
         if self.size > 1:
             dist.barrier()
 
-    def broadcast(self, value: Value) -> Value:
+    def broadcast[Value](self, value: Value) -> Value:
         """The first rank's `value`, a small Python object."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0)
         return box[0]
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's `value` in order on the first rank, and nothing on the others."""
         if self.size == 1:
             return [value]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -98,7 +98,7 @@ def _parse_text(
     body = (row for row in rows if row != header and (len(row) > 1 or len(header) == 1 or "".join(row).strip()))
     parts: dict[int, list[np.ndarray]] = {index: [_convert([], kind, "", 0)] for index, kind in kinds.items()}
     blank: list[bool] = []
-    while chunk := list(islice(body, ROWS_AT_ONCE)):
+    for chunk in batched(body, ROWS_AT_ONCE):
         first = len(blank)
         blank += [not "".join(row).strip() for row in chunk]
         for number, row in enumerate(chunk, first):
