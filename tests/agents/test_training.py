@@ -227,7 +227,7 @@ def test_a_run_of_format_version_1_still_opens_and_resumes(tmp_path):
 def test_the_bundled_clone_is_the_default_and_is_scored_beside_the_agent(quick, tmp_path):
     clone, notes = load_policy(BUNDLED / "clone.safetensors")
     assert notes["footage"]["player"] == "middling script"
-    result = train(replace(quick, world=None, episodes=1, video=False, learning_rate=1e-9))
+    result = train(replace(quick, world=None, episodes=1, video=False, learning_rate=1e-9, temperature=1))
     assert result["clone_return"] == result["real_return"] and result["settings"]["pull"] > 0
     np.testing.assert_allclose(weights(quick.out), clone.parameters_to_vector(), atol=1e-5)
     result = train(replace(quick, world=None, out=tmp_path / "plain", plain=True, episodes=1, video=False))

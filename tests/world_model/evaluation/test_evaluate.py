@@ -63,6 +63,9 @@ class ToyWorld:
     def objects(self, latents):
         return latents[..., 0] - 254.5
 
+    def scene_numbers(self, names):
+        return torch.zeros(len(names), dtype=torch.int64)
+
     def stepper(self, *_):
         return self
 
