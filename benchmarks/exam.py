@@ -33,7 +33,8 @@ ROWS = {
     "plain_clone": "Best plain clone",
     "weighted_clone": "Best weighted clone",
     "agent": "**`learn.py`**",
-    "dreamed": "Its studied policy after PPO in its world, whatever the verdict",
+    "studied": "Its studied policy",
+    "dreamed": "That after PPO in its world, whatever the verdict",
     "still": "The same in a still world",
 }
 

@@ -59,8 +59,11 @@ SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
 ENCODED_A_SECOND, VERDICT_SECONDS = 8000, 13  # on one core: what no schedule can shrink
 MOST_PASSES = 150  # of a moving world over its footage, beyond which it only learns that by heart
-# A GPU adapts the bundled world, in this many steps for each square root of a frame. From nothing it takes twice that.
-STEPS_A_ROOT, CODEC_STEPS, GPU_BATCH = 12.5, 2500, 32
+# The bundled world is adapted in this many steps for each square root of a frame. From nothing it takes twice that.
+STEPS_A_ROOT, CODEC_STEPS, GPU_CLIPS = 12.5, 2500, {"batch_size": 32}
+# A CPU has time for few frames, so it takes them in small steps on short clips.
+CPU_CLIPS, CPU_STEPS_A_STEP = {"batch_size": 16, "clip_length": 4}, 8
+FEWEST_ADAPTING_MINUTES = 2  # of a CPU. In less, only a moving world shows anything of the game.
 MOVING_DREAM, DRAWN_DREAM = 4, 8  # steps, for as long as each kind of world holds its picture
 MOST_AGENT_STEPS, GPU_ENVS = 10**6, 1024  # Longer runs find the world's faults.
 # How hard PPO is held to the clone in a world that is barely good, and in one that passes every check.
@@ -76,7 +79,8 @@ def learn(settings: LearnSettings, began: float | None = None) -> dict[str, Any]
     saved = portable_names(settings) | {"footage": as_path(settings.footage)}
     # Until the clone is made, nothing depends on how the footage was read, so a mistake there can be mended in place.
     free = FREE_ON_RESUME if (out / CLONE_FILE).exists() else saved.keys()
-    with resumable(out, saved, free), display() as bar:
+    # No stage runs for long enough to repay compiling, and `--minutes` could not bound that.
+    with resumable(out, saved, free), display() as bar, torch.compiler.set_stance("force_eager"):
         run, line = _Run(settings, device, began), bar.add_task("", total=len(STAGES))
         for number, stage in enumerate(STAGES):
             bar.update(line, completed=number, description=f"Stage {number + 1} of {len(STAGES)}: {stage}")
@@ -182,7 +186,7 @@ class _Run:
         split = "eval" if any(map(is_held_out, Store(store).clips)) else None
         reel = load_reel(str(store), split, (), world.config, self.settings.seed)
         dreamer = Dreamer(world, reel, EvaluateSettings(str(store), seed=self.settings.seed))
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        with torch.no_grad():
             show_rollouts(dreamer, self.out)
             verdict = judge(dreamer, share=self.verdict_share) if split else too_little(0)
         say(in_words(verdict), *verdict["reasons"])
@@ -244,21 +248,25 @@ class _Run:
     def _world_settings(self, folder: Path) -> WorldSettings:
         """A run that has begun keeps its size and schedule, whatever device and time are left."""
         begun = read_settings(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
-        preset: PresetName = begun.get("preset") or ("moving" if self.on_cpu else "bundled")
+        minutes = begun.get("minutes") or WORLD_SHARE * self.left / 60
+        base, scenes = read_config(locate("bundled"))[0], {info.scene for info in Store(self.out / "store").clips}
+        # Under one of its own scenes' names, the footage would be taken for more of the bundled game.
+        adapts = math.isclose(self.settings.fps, base.fps) and scenes.isdisjoint(base.tasks)
+        draws = not self.on_cpu or (adapts and minutes >= FEWEST_ADAPTING_MINUTES)
+        preset: PresetName = begun.get("preset") or ("bundled" if draws else "moving")
         recipe, frames = PRESETS[preset], self.progress["prepare"]["frames"]
         schedule: dict[str, Any] = {"steps": MOST_PASSES * frames // (recipe.cpu_batch_size * recipe.clip_length) + 1}
         if preset != "moving":
-            base, scenes = read_config(locate("bundled"))[0], {info.scene for info in Store(self.out / "store").clips}
-            # Under one of its own scenes' names, the footage would be taken for more of the bundled game.
-            adapts = math.isclose(self.settings.fps, base.fps) and scenes.isdisjoint(base.tasks)
-            schedule = {"steps": math.ceil(STEPS_A_ROOT * (2 - adapts) * frames**0.5), "codec_steps": CODEC_STEPS}
-            schedule |= {"init": "bundled" if adapts else None, "batch_size": GPU_BATCH}
+            on_cpu = begun["clip_length"] == CPU_CLIPS["clip_length"] if begun else self.on_cpu
+            steps = STEPS_A_ROOT * (2 - adapts) * frames**0.5 * (CPU_STEPS_A_STEP if on_cpu else 1)
+            schedule = {"steps": math.ceil(steps), "codec_steps": CODEC_STEPS, "init": "bundled" if adapts else None}
+            schedule |= CPU_CLIPS if on_cpu else GPU_CLIPS
         return WorldSettings(
             (self.out / "store",),
             folder,
             preset=preset,
             **schedule,
-            minutes=begun.get("minutes") or WORLD_SHARE * self.left / 60,
+            minutes=minutes,
             previews=int(self.seconds > 120),
             checkpoint_seconds=30,
             device=self.settings.device,

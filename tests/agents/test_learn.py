@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from dataclasses import replace
+import time
+from dataclasses import asdict, replace
 from functools import partialmethod
 
 import gymnasium
@@ -23,6 +24,7 @@ from tests.agents import toy_game
 from world_model.data import Store
 from world_model.media.animation import write_video
 from world_model.pad import FIRE, RX
+from world_model.runtime.folders import save_settings
 
 GAME = f"{toy_game.__file__}:Lamp"
 
@@ -35,8 +37,8 @@ def film(folder):
         action = np.zeros(10)
         action[RX], action[FIRE] = np.sign(game.place), game.place == 0
         frames += [frame] * 3
-        for time in range(-(-100 * step // 8) * 8, 100 * step + 100, 8):
-            rows.append(f"{time},0,{6.4 * action[RX]},{int(action[FIRE] and 20 < time % 100 < 60)}")
+        for moment in range(-(-100 * step // 8) * 8, 100 * step + 100, 8):
+            rows.append(f"{moment},0,{6.4 * action[RX]},{int(action[FIRE] and 20 < moment % 100 < 60)}")
         _, reward, _, over, _ = game.step(action)
         marks += [f"{(step + 1) / 10},{event}" for event in ["<b>hit</b>"] * int(reward) + ["cut"] * over]
     write_video(folder / "take 1.mp4", frames, 30)
@@ -113,6 +115,17 @@ def test_a_gpu_adapts_the_bundled_world_where_the_rate_allows(learned, tmp_path,
     run = stages._Run(replace(learned, fps=fps), torch.device("cuda"), 0)
     settings = run._world_settings(tmp_path)
     assert (settings.init, settings.preset) == (init, "bundled") and settings.codec_steps
+
+
+@pytest.mark.parametrize(
+    ("fps", "minutes", "preset"), [(8.75, 1000, "bundled"), (8.75, 2, "moving"), (10, 1000, "moving")]
+)
+def test_a_cpu_adapts_it_given_the_time_and_goes_on_alike_on_a_gpu(learned, tmp_path, fps, minutes, preset):
+    settings = replace(learned, fps=fps, minutes=minutes)
+    begun = stages._Run(settings, torch.device("cpu"), time.monotonic())._world_settings(tmp_path)
+    assert (begun.preset, begun.init) == (preset, "bundled" if preset == "bundled" else None)
+    save_settings(tmp_path, asdict(begun))
+    assert stages._Run(settings, torch.device("cuda"), 0)._world_settings(tmp_path) == begun
 
 
 def test_a_finished_run_refuses_another_reading(learned):
