@@ -45,7 +45,7 @@ class Demonstrations:
         self.frames = torch.empty(int(lengths.sum()), *VIEW_SIZE, 3, dtype=torch.uint8, device=device)
         columns = [
             self._read(found[index][0], found[index][1], first)
-            for index, first in zip(order, lengths.cumsum() - lengths, strict=False)
+            for index, first in zip(order, (lengths.cumsum() - lengths).tolist(), strict=False)
         ]
         joined = (torch.from_numpy(np.concatenate(column)).to(device) for column in zip(*columns, strict=True))
         self.actions, self.known, rewards, self.deaths, self.scored, self.sighted, self.age, self.left = joined

@@ -119,11 +119,11 @@ def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
     kept = lengths.cumsum() - lengths < STORE_BYTES // (3 * math.prod(config.frame_size))
     if not kept.any():
         raise InputError(f"{path} has no clip that is not held out")
-    order, lengths = order[kept], lengths[kept]
+    chosen, lengths = order[kept].tolist(), lengths[kept]
     frames = torch.empty(int(lengths.sum()), *config.frame_size, 3, dtype=torch.uint8, device=world.device)
-    for index, place in zip(order, frames.split(lengths.tolist()), strict=True):
+    for index, place in zip(chosen, frames.split(lengths.tolist()), strict=True):
         place.copy_(torch.tensor(store.read(index).frames))
-    columns = [store.read_labels(index)[0] for index in order], [np.arange(length) for length in lengths]
+    columns = [store.read_labels(index)[0] for index in chosen], [np.arange(length) for length in lengths]
     actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
     seen = 1 + model.config.frames_per_latent * (max(model.config.past_latents, 1) - 1)
     back = torch.arange(max(seen, model.action_rows), -1, -1, device=world.device)

@@ -52,9 +52,10 @@ def _judge(real: np.ndarray, predictions: dict[str, np.ndarray], threshold: floa
     figures: dict[str, Any] = {"steps": len(real), "events": int(events.sum())}
     for name, scores in predictions.items():
         called = scores >= threshold
+        hits = int((called & events).sum())
         figures[name] = {
-            "precision": ratio((called & events).sum(), called.sum()),
-            "recall": ratio((called & events).sum(), events.sum()),
+            "precision": ratio(hits, int(called.sum())),
+            "recall": ratio(hits, figures["events"]),
             "average_precision": average_precision(scores, events),
             "total_over_real": ratio(scores.sum(), real.sum()),
         }

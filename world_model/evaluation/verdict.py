@@ -142,7 +142,7 @@ def _outcome_check(dreamer: Dreamer, count: int, span: int) -> Check:
         happened[0] = reel.rewards > np.median(reel.rewards)
     if reel.deaths is not None and config.has_endings:
         happened[1] = reel.deaths
-    kind, name = (0, "rewards") if happened[0].sum() >= min(FEWEST_EVENTS, happened[1].sum()) else (1, "deaths")
+    kind, name = (0, "rewards") if happened[0].sum() >= min(FEWEST_EVENTS, int(happened[1].sum())) else (1, "deaths")
     moments = reel.draw(len(reel), span - 1, dreamer.settings.seed, marked=True)
     events = happened[kind][moments[:, None] + np.arange(span - dreamer.frames_per_step, span)].any(1)
     if min(events.sum(), (~events).sum()) < FEWEST_EVENTS:

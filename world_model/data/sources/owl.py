@@ -50,7 +50,7 @@ def _columns(events: csv.DictReader) -> dict[str, np.ndarray]:
             changes[name][row] = value
     if not (starts := [moments[kind] for kind in ("VIDEO_START", "START") if kind in moments]):
         raise InputError("it has neither VIDEO_START nor START")
-    columns = {"time": np.array(times) - starts[0]}
+    columns: dict[str, np.ndarray] = {"time": np.array(times) - starts[0]}
     on_pad = changes.keys() & {name for name, _ in PAD_AXES.values()} and "mouse_dx" not in changes
     always = (*(name for name, _ in PAD_AXES.values()), *PAD_BUTTONS.values()) if on_pad else (*ALWAYS, *MOUSE)
     for name in dict.fromkeys((*always, *changes)):

@@ -55,9 +55,10 @@ def _counted_rows(log: InputLog, frames: int | None) -> ActionTable:
     inner = np.flatnonzero(log.blank[: filled[-1]])
     if not inner.size or len(filled) == frames:
         return _changed(log.rows, lambda part: part[filled])
-    near = [frames is not None and abs(count - frames) <= MOST_STRAY_ROWS for count in (len(filled), filled[-1] + 1)]
-    if frames is not None and (filled[-1] < frames <= len(log.blank) or near == [False, True]):
-        return _changed(log.rows, lambda part: part[: max(frames, filled[-1] + 1)])
+    spanned = int(filled[-1]) + 1
+    near = [frames is not None and abs(count - frames) <= MOST_STRAY_ROWS for count in (len(filled), spanned)]
+    if frames is not None and (spanned <= frames <= len(log.blank) or near == [False, True]):
+        return _changed(log.rows, lambda part: part[: max(frames, spanned)])
     if frames is None or all(near):
         raise InputError(
             f"Row {inner[0] + 1} of the actions is empty, and may be a frame or only spacing: "
