@@ -127,7 +127,7 @@ def pool_of_store(world: World, path: Path, rows: int) -> StartPool:
     actions, ages = (torch.from_numpy(np.concatenate(column)).to(world.device) for column in columns)
     seen = 1 + model.config.frames_per_latent * (max(model.config.past_latents, 1) - 1)
     back = torch.arange(max(seen, model.action_rows), -1, -1, device=world.device)
-    scenes = world.scene_numbers(np.repeat([store.clips[index].scene for index in order], lengths)).to(world.device)
+    scenes = world.scene_numbers(np.repeat([store.clips[index].scene for index in chosen], lengths)).to(world.device)
 
     def starts_at(moments: Tensor) -> Start:
         earlier, is_real = moments[:, None] - back.minimum(ages[moments, None]), back <= ages[moments, None]

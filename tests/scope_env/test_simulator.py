@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from scope_env.dream import starts
 from scope_env.latents import LatentObservation, VectorLatentObservation
 from world_model import load_world
 from world_model.data import Store
@@ -135,3 +136,10 @@ def test_uncertainty_is_the_spread_of_a_step_and_changes_no_dream():
         latents, *_, info = doubting.step(actions)
         np.testing.assert_array_equal(latents, plain.step(actions)[0])
     assert 0 < info["uncertainty"][:12].mean() < 0.9 * info["uncertainty"][12:].mean(), "standing still is surer"
+
+
+def test_a_store_too_large_to_hold_gives_the_starts_of_some_clips(world, footage, monkeypatch):
+    clips = [Store(footage).read(index).frames for index in range(30)]
+    monkeypatch.setattr(starts, "STORE_BYTES", clips[0].nbytes)
+    frames, _ = gymnasium.make_vec("ScopeFPS-v0", 32, world=world, starts=footage).reset(seed=0)
+    assert any({frame.tobytes() for frame in frames} <= {frame.tobytes() for frame in clip} for clip in clips)

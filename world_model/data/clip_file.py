@@ -15,7 +15,7 @@ from world_model.media.images import decode_jpeg, encode_jpeg
 CHUNK_BYTES = 100_000
 
 
-def pack_clip(clip: Clip, jpeg: bool) -> memoryview:
+def pack_clip(clip: Clip, jpeg: bool) -> bytes:
     """The bytes of the file. It is built in memory, because HDF5 does not recover from a failed write."""
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
@@ -29,7 +29,7 @@ def pack_clip(clip: Clip, jpeg: bool) -> memoryview:
                 file.create_dataset(name, data=array, chunks=(run, *array.shape[1:]), compression="lzf")
             else:
                 file[name] = array
-    return buffer.getbuffer()
+    return buffer.getvalue()
 
 
 def unpack_arrays(path: Path, start: int, stop: int, only: set[str] | None = None) -> dict[str, np.ndarray]:

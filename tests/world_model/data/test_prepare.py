@@ -58,7 +58,8 @@ def test_a_killed_run_leaves_no_worker_and_resumes(settings):
     while any(map(is_alive, workers)):
         assert time.monotonic() < deadline
         time.sleep(0.02)
-    earlier = {file: file.stat().st_mtime_ns for file in settings.out.glob("*/*.h5")}
+    left = Store(settings.out)  # A file that its index does not name yet may be half written, and is dropped.
+    earlier = {file: file.stat().st_mtime_ns for file in map(left.file, range(len(left)))}
     store = prepare(settings).store
     assert [info.name for info in store.clips] == sorted(f"run {index}.mp4" for index in range(60))
     assert earlier == {file: file.stat().st_mtime_ns for file in earlier}
