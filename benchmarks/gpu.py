@@ -45,7 +45,7 @@ CHECKS: dict[Name, tuple[Command, ...]] = {
     "exam": (
         Command(
             "benchmarks.exam --runs OUT --results OUT/exam.json",
-            "--minutes 3",
+            "--minutes 3 --control-steps 1000000",
             "--minutes 0.2 --footage-minutes 0.3 --episodes 1 --control-steps 64 --games predict_position",
         ),
     ),

@@ -94,10 +94,11 @@ def pull_for(trust: float) -> float:
     return float(TIGHTEST_PULL * (LOOSEST_PULL / TIGHTEST_PULL) ** ((trust - GOOD) / (1 - GOOD)))
 
 
-def dream_training(learned: Path, out: Path, trust: float, steps: int) -> TrainSettings:
+def dream_training(learned: Path, out: Path, trust: float, steps: int, device: str = "auto") -> TrainSettings:
     """PPO as `learn.py` runs it in the world of the folder `learned`."""
     recipe: dict[str, Any] = {"gamma": GAMMA, "learning_rate": 3e-4, "temperature": 1}
     recipe |= dict.fromkeys(("pull", "walking_pull"), pull_for(trust))
+    recipe |= {"device": device, "envs": None if resolve_device(device).type == "cpu" else GPU_ENVS}
     moves = read_json(learned / "world" / "transformer" / "config.json")["mover_width"]
     where: dict[str, Any] = {"starts": learned / "store", "dream_length": MOVING_DREAM if moves else DRAWN_DREAM}
     return TrainSettings(
@@ -236,13 +237,8 @@ class _Run:
         if (folder / SETTINGS_FILE).exists():
             settings = TrainSettings(out=folder, resume=True, device=self.settings.device)
         else:
-            settings = replace(
-                dream_training(self.out, folder, trust, MOST_AGENT_STEPS),
-                envs=None if self.on_cpu else GPU_ENVS,
-                minutes=max(1, self.left - 3) / 60,
-                seed=self.settings.seed,
-                device=self.settings.device,
-            )
+            settings = dream_training(self.out, folder, trust, MOST_AGENT_STEPS, self.settings.device)
+            settings = replace(settings, minutes=max(1, self.left - 3) / 60, seed=self.settings.seed)
         return {"steps": train_agent(settings)["steps"], "pull": pull_for(trust)}
 
     def _world_settings(self, folder: Path) -> WorldSettings:
