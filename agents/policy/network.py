@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from agents.policy.distribution import FORBIDDEN, LEVELS, PadDistribution, allowed_levels
 from agents.policy.gaussian import GaussianPad
-from agents.policy.optimizer import MuonAdam
+from agents.policy.optimizer import PolicyOptimizer
 from agents.view import REMEMBERED, VIEW_SIZE, VIEW_SPACE, unstack
 from scope_env.spaces import action_space
 from world_model.data.reading import Habitat
@@ -86,7 +86,7 @@ class PadPolicy(ActorCriticPolicy):
         defaults: dict[str, Any] = {
             "features_extractor_class": FrameEncoder,
             "features_extractor_kwargs": {"remembers": not gaussian},
-            "optimizer_class": MuonAdam,
+            "optimizer_class": PolicyOptimizer,
             "net_arch": [],
         }
         super().__init__(observation_space, action_space, lr_schedule, **(defaults | options))

@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from torch import Tensor
 
 from agents.policy import PadPolicy
-from agents.policy.optimizer import MuonAdam
+from agents.policy.optimizer import PolicyOptimizer
 from agents.ppo.rollouts import DeviceRollouts
 from agents.vec_env import SB3VecEnv
 from world_model.pad import CONTROLS, LX, LY
@@ -44,11 +44,11 @@ class DevicePPO(PPO):
             raise InputError(f"batch_size {self.batch_size} must divide the {self.n_steps * self.n_envs}-step rollout")
         self.rollout_buffer_class = DeviceRollouts  # type: ignore[assignment]
         super()._setup_model()
-        if self.policy.optimizer_class is not MuonAdam:
+        if self.policy.optimizer_class is not PolicyOptimizer:
             raise InputError("DevicePPO needs a PadPolicy with its own optimiser, which a CUDA graph can hold")
         # Schedules are tensors, because a graph would freeze a Python number.
         rate, self._clip = torch.zeros((), device=self.device), torch.zeros((), device=self.device)
-        self.policy.optimizer = MuonAdam(self.policy.parameters(), rate, **self.policy.optimizer_kwargs)
+        self.policy.optimizer = PolicyOptimizer(self.policy.parameters(), rate, **self.policy.optimizer_kwargs)
         self.policy.optimizer.create_state()
         self._clone: PadPolicy | None = None
         self._pulls = torch.zeros(len(CONTROLS), device=self.device)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from agents.policy.distribution import PadDistribution, level_shares
 from agents.policy.network import blank_policy
-from agents.policy.optimizer import MuonAdam
+from agents.policy.optimizer import PolicyOptimizer
 from agents.training.demonstrations import Demonstrations
 from world_model.runtime.display import display
 from world_model.runtime.graphs import graphed
@@ -42,7 +42,7 @@ class Lesson:
         """Minimises `loss`, which is given the share of the run that is done. The schedule shrinks to fit `seconds`."""
         began, device, steps = time.monotonic(), self.policy.device, min(max(steps, FEWEST_STEPS), MOST_STEPS)
         rate = torch.zeros((), device=device)
-        optimizer = MuonAdam([*self.policy.parameters(), *heads], rate)
+        optimizer = PolicyOptimizer([*self.policy.parameters(), *heads], rate)
 
         def take_step(done: Tensor) -> Tensor:
             rate.copy_(LEARNING_RATE * (1.5 * (1 - done)).clamp(max=1))

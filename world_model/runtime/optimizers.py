@@ -1,48 +1,67 @@
-"""Muon for the matrices and AdamW for the rest, in a form that a CUDA graph can hold."""
+"""Muon for the matrices and Adam for the rest, as one optimiser that a CUDA graph can hold."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer
+from torch import Tensor
 
 from world_model.runtime.devices import compute_dtype
 
-WEIGHT_DECAY = 0.05
 SMALLEST_MATRIX_SIDE = 32
 
 
-class Muon(Optimizer):
-    """Momentum whose update is orthogonalised, then scaled to the size of AdamW's.
+class OptimizerRecipe(NamedTuple):
+    muon_rate: float  # times Adam's
+    momentum: float
+    weight_decay: float  # of Muon's matrices
+    betas: tuple[float, float]
+    eps: float
+
+
+class MuonAdam(torch.optim.Adam):
+    """Muon is momentum whose update is orthogonalised, then scaled to the size of Adam's.
 
     PyTorch's Muon handles one matrix at a time, which for a small model costs more than the forward pass. This one
     handles all matrices of a shape at once, takes convolutions too, and reads its learning rate from a tensor.
     """
 
     def __init__(
-        self, parameters: Iterable[Tensor], lr: Tensor, momentum: float = 0.95, weight_decay: float = WEIGHT_DECAY
+        self, parameters: Iterable[Tensor], lr: float | Tensor, recipe: OptimizerRecipe, muon: bool = True
     ) -> None:
-        super().__init__(parameters, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        learned = [parameter for parameter in parameters if parameter.requires_grad]
+        super().__init__(learned, lr, recipe.betas, recipe.eps, fused=True, capturable=learned[0].is_cuda)
+        self.recipe, self.matrices = recipe, dict.fromkeys(each for each in learned if muon and _is_matrix(each))
+
+    def create_state(self) -> None:
+        """The first step does this, which is too late for restoring a checkpoint."""
+        for parameter in self.param_groups[0]["params"]:
+            if not self.state[parameter]:
+                moments = ("momentum",) if parameter in self.matrices else ("exp_avg", "exp_avg_sq")
+                self.state[parameter] = {name: torch.zeros_like(parameter) for name in moments}
+                self.state[parameter]["step"] = torch.zeros((), device=parameter.device)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+        self.create_state()
         by_shape = defaultdict(list)
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                by_shape[parameter.shape].append(parameter)
-                if not self.state[parameter]:
-                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-        for shape, parameters in by_shape.items():
-            gradients = [parameter.grad for parameter in parameters]
-            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
-            torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
-            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, group["momentum"])).flatten(2)
-            update = _orthogonalise(ahead).float() * (0.2 * max(ahead.shape[1:]) ** 0.5 * group["lr"])
-            torch._foreach_mul_(parameters, 1 - group["weight_decay"] * group["lr"])
-            torch._foreach_sub_(parameters, update.reshape(-1, *shape).unbind())
+        for matrix in self.matrices:
+            if matrix.grad is not None:
+                by_shape[matrix.shape].append(matrix)
+        for matrices in by_shape.values():
+            self._step_matrices(matrices, self.recipe.muon_rate * self.param_groups[0]["lr"])
+        super().step()
+
+    def _step_matrices(self, matrices: list[Any], rate: float | Tensor) -> None:
+        gradients, momenta = [each.grad for each in matrices], [self.state[each]["momentum"] for each in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - self.recipe.momentum)
+        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, self.recipe.momentum)).flatten(2)
+        update = _orthogonalise(ahead).float() * (0.2 * max(ahead.shape[1:]) ** 0.5 * rate)
+        torch._foreach_mul_(matrices, 1 - self.recipe.weight_decay * rate)
+        torch._foreach_sub_(matrices, update.reshape(-1, *matrices[0].shape).unbind())
+        for matrix in matrices:
+            matrix.grad = None  # Adam passes over what has no gradient.
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
@@ -56,20 +75,5 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
-def suits_muon(parameter: Tensor) -> bool:
+def _is_matrix(parameter: Tensor) -> bool:
     return min(len(parameter), parameter.shape[1:].numel()) >= SMALLEST_MATRIX_SIDE
-
-
-def make_optimizers(model: nn.Module, device: torch.device, muon: bool) -> list[Optimizer]:
-    """Optimisers for what is not frozen. Each learning rate is a tensor, for the training loop to fill."""
-    matrices: list[Tensor] = []
-    others: list[Tensor] = []
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            (matrices if muon and suits_muon(parameter) else others).append(parameter)
-    rate = torch.zeros((), device=device)
-    optimizers: list[Optimizer] = [Muon(matrices, rate)] if matrices else []
-    if others:
-        on_gpu = device.type == "cuda"
-        optimizers.append(AdamW(others, rate, (0.9, 0.95), weight_decay=0, fused=True, capturable=on_gpu))
-    return optimizers

@@ -5,7 +5,7 @@ while saving keeps its previous checkpoint.
 """
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -13,10 +13,10 @@ from uuid import uuid4
 import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
-from torch.optim import Optimizer
 
 from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic, check_version, read_json, write_json
+from world_model.runtime.optimizers import MuonAdam
 from world_model.runtime.tensor_files import read_shapes, read_tensors, require_shapes, write_tensors
 from world_model.training.parallel import Ranks, gather_weights
 
@@ -28,7 +28,7 @@ SHARD_BYTES = 2**31  # Bounds the host memory that saving takes.
 def save_checkpoint(
     folder: Path,
     model: nn.Module,
-    optimizers: Sequence[Optimizer],
+    optimizer: MuonAdam,
     ema: Mapping[str, Tensor],
     progress: Mapping[str, Any],
     ranks: Ranks,
@@ -37,9 +37,7 @@ def save_checkpoint(
 
     Frozen parameters are left out: a resumed run reads them from where the first run did.
     """
-    tensors = _weights(model, ema)
-    for name, optimizer, _, parameter in _optimized(model, optimizers):
-        tensors |= {f"{name}/{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
+    tensors = _weights(model, ema) | _moments(model, optimizer)
     subfolder = folder / f"tensors-{uuid4().hex[:8]}"
     if ranks.is_first:
         _remove_unnamed_tensors(folder)
@@ -60,7 +58,7 @@ def save_checkpoint(
 
 @torch.no_grad()
 def load_checkpoint(
-    folder: Path, model: nn.Module, optimizers: Sequence[Optimizer], ema: Mapping[str, Tensor], ranks: Ranks
+    folder: Path, model: nn.Module, optimizer: MuonAdam, ema: Mapping[str, Tensor], ranks: Ranks
 ) -> dict[str, Any] | None:
     """Restore what `save_checkpoint` wrote and return its progress, or None if `folder` holds no checkpoint.
 
@@ -71,19 +69,10 @@ def load_checkpoint(
         return None
     files = [folder / manifest["tensors"] / name for name in manifest["files"]]
     shapes = read_shapes(files)
-    targets = _weights(model, ema)
-    state_keys: dict[str, list[str]] = {}
-    for name in shapes:
-        owner, _, key = name.rpartition("/")
-        state_keys.setdefault(owner, []).append(key)
-    for name, optimizer, group, parameter in _optimized(model, optimizers):
-        state = optimizer.state[parameter]
-        for value in state.values():
-            value.zero_()  # Warm-up steps may have left state for a parameter that the saved run never updated.
-        for key in state_keys.get(name, []):
-            if key not in state:
-                state[key] = _new_state(parameter, shapes[f"{name}/{key}"], group)
-            targets[f"{name}/{key}"] = state[key]
+    moments = _moments(model, optimizer)
+    for moment in moments.values():
+        moment.zero_()  # A checkpoint of 0.1.0 has none for a parameter that its run never updated.
+    targets = _weights(model, ema) | {name: moment for name, moment in moments.items() if name in shapes}
     require_shapes(shapes, targets, f"The checkpoint in {folder}")
     for name, saved in read_tensors(files):
         target = targets[name]
@@ -125,22 +114,13 @@ def _weights(model: nn.Module, ema: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return learned | {f"ema/{name}": value for name, value in ema.items()}
 
 
-def _optimized(
-    model: nn.Module, optimizers: Sequence[Optimizer]
-) -> Iterator[tuple[str, Optimizer, dict[str, Any], Tensor]]:
-    """Each optimised parameter with its name in the checkpoint, its optimiser and its group."""
-    names = {parameter: name for name, parameter in model.named_parameters()}
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                yield f"{type(optimizer).__name__}/{names[parameter]}", optimizer, group, parameter
-
-
-def _new_state(parameter: Tensor, shape: tuple[int, ...], group: Mapping[str, Any]) -> Tensor:
-    if shape:
-        return torch.zeros_like(parameter)
-    # PyTorch keeps step counts on the host unless the update runs wholly on the device.
-    return torch.zeros((), device=parameter.device if group.get("fused") or group.get("capturable") else "cpu")
+def _moments(model: nn.Module, optimizer: MuonAdam) -> dict[str, Tensor]:
+    optimizer.create_state()
+    return {
+        f"{'Muon' if parameter in optimizer.matrices else 'AdamW'}/{name}/{key}": value
+        for name, parameter in model.named_parameters()
+        for key, value in optimizer.state.get(parameter, {}).items()
+    }
 
 
 def _shards(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:

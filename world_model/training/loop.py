@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from world_model.runtime.cli import deferred_interrupt
 from world_model.runtime.devices import mixed_precision
 from world_model.runtime.errors import InputError
 from world_model.runtime.graphs import WARM_UP_CALLS, graphed
+from world_model.runtime.optimizers import MuonAdam, OptimizerRecipe
 from world_model.training.checkpoints import load_checkpoint, save_checkpoint
 from world_model.training.monitor import TrainingLog
 from world_model.training.parallel import Ranks, accumulating
@@ -24,6 +24,7 @@ WARM_UP_STEPS = 100
 DECAY_SHARE = 0.7  # the last part of a run, in which the learning rate falls to 0
 SLOWEST_AVERAGING = 1e-3
 LOG_EVERY = 20
+OPTIMIZER = OptimizerRecipe(muon_rate=1, momentum=0.95, weight_decay=0.05, betas=(0.9, 0.95), eps=1e-8)
 
 
 @dataclass
@@ -33,13 +34,13 @@ class Stage:
     name: str
     objective: nn.Module
     distributed: nn.Module  # the objective as `distribute` returned it
-    optimizers: Sequence[Optimizer]
     batch: Callable[[int], Any]  # this rank's share of a step, a named tuple of tensors; a pure function of the step
     frames_per_step: int
     learning_rate: float
     steps: int
     seconds: float | None  # the time budget
     phases: tuple[float, ...] = (0.0,)  # the shares of the run at which the objective changes
+    muon: bool = True  # False leaves the matrices to Adam too
     accumulate: int = 1
     average: dict[str, Tensor] = field(default_factory=dict)  # moving averages of the objective's parameters
     previews: int = 0
@@ -55,9 +56,9 @@ def optimise(
     stage: Stage, folder: Path, checkpoint_seconds: float, ranks: Ranks, monitor: TrainingLog
 ) -> dict[str, Any]:
     """Runs `stage` to its end, from the checkpoint in `folder` if there is one. Returns its steps and seconds."""
-    state = folder, stage.objective, stage.optimizers, stage.average
-    progress = load_checkpoint(*state, ranks) or {"steps": 0, "seconds": 0.0}
     updater = Updater(stage, ranks)
+    state = folder, stage.objective, updater.optimizer, stage.average
+    progress = load_checkpoint(*state, ranks) or {"steps": 0, "seconds": 0.0}
     logged, saved_at = dict(progress), progress["seconds"]
 
     def share_done() -> float:
@@ -98,6 +99,8 @@ class Updater:
         self.stage, self.device = stage, ranks.device
         named = dict(stage.objective.named_parameters())
         self.parameters = [parameter for parameter in named.values() if parameter.requires_grad]
+        self.rate = torch.zeros((), device=self.device)
+        self.optimizer = MuonAdam(self.parameters, self.rate, OPTIMIZER, stage.muon)
         self.averaged = [named[name].detach() for name in stage.average]
         # A graph keeps its memory to itself, which a run that is already short of memory cannot afford.
         self.captures = ranks.size == 1 and stage.accumulate == 1 and self.device.type == "cuda"
@@ -110,8 +113,7 @@ class Updater:
             update = partial(self._update, type(batch), phase)
             self.update = graphed(update, self.device) if self.captures else update
             self.phase, self.calls = phase, 0
-        for optimizer in stage.optimizers:
-            optimizer.param_groups[0]["lr"].fill_(stage.learning_rate * learning_rate_factor(step, done))
+        self.rate.fill_(stage.learning_rate * learning_rate_factor(step, done))
         losses = self.update(*batch)
         if self.averaged:
             rate = max(SLOWEST_AVERAGING, 20 / (step + 20))
@@ -133,6 +135,5 @@ class Updater:
                 (torch.stack(list(losses.values())).sum() / stage.accumulate).backward()
             totals = {name: totals.get(name, 0) + loss.detach() / stage.accumulate for name, loss in losses.items()}
         nn.utils.clip_grad_norm_(self.parameters, 1.0)
-        for optimizer in stage.optimizers:
-            optimizer.step()
+        self.optimizer.step()
         return totals

@@ -20,7 +20,7 @@ class Preset:
     clip_length: int = 16
     learning_rate: float = 3e-3
     one_pass_share: float = 0.5
-    muon: bool = True  # False gives the matrices to AdamW too, as Wan was trained
+    muon: bool = True  # False gives the matrices to Adam too, as Wan was trained
 
     def bytes_per_clip(self, frame_size: tuple[int, int]) -> int:
         """An upper estimate of what a clip keeps for the backward pass, in mixed precision and without compilation."""

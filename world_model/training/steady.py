@@ -15,7 +15,6 @@ from world_model.model.transformer import scene_numbers
 from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.folders import as_path, resumable
-from world_model.runtime.optimizers import make_optimizers
 from world_model.training.batches.corpus import Corpus
 from world_model.training.batches.latent_cache import LatentCache
 from world_model.training.batches.runs import training_clips
@@ -80,8 +79,7 @@ def _learn(
     twins = Twins(replace(world, steadier=steadier), steadier, caches, settings.seed)
     steadier.learned[scene_numbers(steadier.config, (stretch.scene for stretch in twins.stretches))] = 1
     steadier.learned[0] = 0
-    optimizers = make_optimizers(objective, world.device, muon=False)
     stage = Stage(
-        "steadier", objective, objective, optimizers, twins.batch, 2 * PAIRS, LEARNING_RATE, settings.steps, None
+        "steadier", objective, objective, twins.batch, 2 * PAIRS, LEARNING_RATE, settings.steps, None, muon=False
     )
     return steadier, optimise(stage, work / "checkpoint", WorldSettings.checkpoint_seconds, ranks, monitor)

@@ -4,40 +4,38 @@ import pytest
 import torch
 from torch import nn
 
+from world_model.runtime.optimizers import MuonAdam
 from world_model.training import checkpoints
 from world_model.training.checkpoints import load_checkpoint, save_checkpoint
+from world_model.training.loop import OPTIMIZER
 from world_model.training.parallel import Ranks
 
 
 class Run:
-    """A model with a frozen layer, two kinds of optimiser and a moving average."""
+    """A model with a frozen layer, weights for both Muon and Adam, and a moving average."""
 
-    def __init__(self, seed, width=8):
+    def __init__(self, seed, width=32):
         torch.manual_seed(0)
         frozen = nn.Linear(4, 4).requires_grad_(False)
         torch.manual_seed(seed)
-        self.model = nn.Sequential(frozen, nn.Linear(4, width), nn.Linear(width, 1))
-        self.optimizers = [
-            torch.optim.AdamW(self.model[1].parameters(), 0.1),
-            torch.optim.SGD(self.model[2].parameters(), 0.01, momentum=0.9),
-        ]
+        self.model = nn.Sequential(frozen, nn.Linear(4, width), nn.Linear(width, 32), nn.Linear(32, 1))
+        self.optimizer = MuonAdam(self.model.parameters(), 0.1, OPTIMIZER)
         self.ema = {name: value.detach().clone() for name, value in self.model.named_parameters()}
 
     def train(self, steps):
         for _ in range(steps):
             self.model.zero_grad()
             self.model(torch.eye(4)).square().mean().backward()
-            for optimizer in self.optimizers:
-                optimizer.step()
+            self.optimizer.step()
             for name, value in self.model.named_parameters():
                 self.ema[name].lerp_(value.detach(), 0.5)
         return self
 
     def save(self, folder, step):
-        save_checkpoint(folder, self.model, self.optimizers, self.ema, {"step": step}, Ranks())
+        save_checkpoint(folder, self.model, self.optimizer, self.ema, {"step": step}, Ranks())
 
     def load(self, folder):
-        return load_checkpoint(folder, self.model, self.optimizers, self.ema, Ranks())
+        return load_checkpoint(folder, self.model, self.optimizer, self.ema, Ranks())
 
 
 @pytest.mark.parametrize("warm_up_steps", [0, 1])
@@ -54,9 +52,7 @@ def test_loading_keeps_every_tensor_where_it_is(tmp_path):
     run = Run(seed=1).train(1)
 
     def addresses():
-        states = [
-            value for optimizer in run.optimizers for state in optimizer.state.values() for value in state.values()
-        ]
+        states = [value for state in run.optimizer.state.values() for value in state.values()]
         return [tensor.data_ptr() for tensor in (*run.model.parameters(), *run.ema.values(), *states)]
 
     before = addresses()
@@ -88,7 +84,7 @@ def test_a_failed_save_keeps_the_previous_checkpoint_and_the_next_one_tidies_up(
 
 def test_bad_checkpoints_are_named(tmp_path):
     Run(seed=1).train(1).save(tmp_path, 1)
-    with pytest.raises(ValueError, match=r"model/1.weight has shape \(8, 4\), expected \(6, 4\)"):
+    with pytest.raises(ValueError, match=r"model/1.weight has shape \(32, 4\), expected \(6, 4\)"):
         Run(seed=1, width=6).load(tmp_path)
 
     (shard,) = tmp_path.glob("tensors-*/*")

@@ -10,10 +10,11 @@ from world_model.data import Clip, StoreWriter
 from world_model.model.codec import FrameCodec
 from world_model.pad import AIM, BUTTONS
 from world_model.release.random import random_transformer
-from world_model.runtime.optimizers import Muon
+from world_model.runtime.optimizers import MuonAdam
 from world_model.stepping.causal import CausalStepper
 from world_model.stepping.interface import Start
 from world_model.training.batches.clips import ClipBatch
+from world_model.training.loop import OPTIMIZER
 from world_model.training.presets import PRESETS
 from world_model.training.settings import WorldSettings
 from world_model.training.stages import objective
@@ -99,7 +100,7 @@ def test_muon_agrees_with_pytorchs(shape):
     first = torch.randn(shape)
     ours, theirs = (first.clone().requires_grad_() for _ in range(2))
     optimizers = (
-        Muon([ours], torch.tensor(0.02)),
+        MuonAdam([ours], torch.tensor(0.02), OPTIMIZER),
         torch.optim.Muon([theirs], 0.02, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
     )
     for gradient in torch.randn(4, *shape):

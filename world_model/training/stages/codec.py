@@ -8,7 +8,6 @@ from torch.func import functional_call
 from world_model.model.codec import FrameCodec
 from world_model.runtime import randomness
 from world_model.runtime.graphs import fused
-from world_model.runtime.optimizers import make_optimizers
 from world_model.training.batches.frame_pool import FrameBatch, FramePool
 from world_model.training.loop import Stage
 
@@ -22,9 +21,8 @@ def codec_stages(codec: FrameCodec, pool: FramePool, steps: int, seconds: float 
     def stage(name: str, objective: nn.Module, learning_rate: float, share: float) -> Stage:
         objective.to(pool.keys.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         objective.forward = fused(objective.forward, pool.keys.device)  # type: ignore[method-assign]
-        optimizers = make_optimizers(objective, pool.keys.device, muon=True)
         length = max(1, round(share * steps)), seconds and share * seconds
-        return Stage(name, objective, objective, optimizers, pool.batch, pool.batch_size, learning_rate, *length)
+        return Stage(name, objective, objective, pool.batch, pool.batch_size, learning_rate, *length)
 
     return [
         stage("codec", CodecObjective(codec), 4e-3, 1 - TEXTURE_SHARE),

@@ -16,7 +16,6 @@ from world_model.runtime.devices import compute_dtype, mixed_precision
 from world_model.runtime.display import say
 from world_model.runtime.errors import InputError
 from world_model.runtime.memory import free_bytes
-from world_model.runtime.optimizers import make_optimizers
 from world_model.stepping.sampling import NEGATIVE_PROMPT
 from world_model.training.batches.captions import CaptionCache
 from world_model.training.batches.clips import ClipBatch, ClipSampler, mirrored
@@ -88,21 +87,17 @@ class WorldTraining:
 
     def stage(self, seconds: float | None) -> Stage:
         settings, recipe = self.settings, self.recipe
-        # Muon needs whole matrices, which FSDP does not keep.
-        optimizers = make_optimizers(
-            self.objective, self.ranks.device, muon=recipe.muon and settings.parallel != "fsdp"
-        )
         return Stage(
             "transformer",
             self.objective,
             self.distributed,
-            optimizers,
             partial(self._batch, self.sampler),
             recipe.batch_size * recipe.clip_length * self.codec.frames_per_latent,
             recipe.learning_rate,
             recipe.steps,
             seconds,
             (0.0, self.one_pass_from),
+            recipe.muon and settings.parallel != "fsdp",  # Muon needs whole matrices, which FSDP does not keep.
             settings.accumulate,
             self.average,
             settings.previews,
