@@ -27,6 +27,10 @@ class Replay(NamedTuple):
     deaths: np.ndarray  # (dreams, steps)
 
 
+def joined(parts: Sequence[Replay]) -> Replay:
+    return Replay(*(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)))  # type: ignore[arg-type]
+
+
 class Dreamer:
     def __init__(self, world: World, reel: Reel, settings: EvaluateSettings) -> None:
         self.world, self.reel, self.settings = world, reel, settings
@@ -43,7 +47,7 @@ class Dreamer:
         A dream's noise depends on its moment alone, so two dreams from one moment differ only through their actions.
         """
         parts = [self._batch(moments[rows], actions[rows], np.asarray(keep, int)) for rows in self._batches(moments)]
-        return Replay(*(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)))  # type: ignore[arg-type]
+        return joined(parts)
 
     def replay(self, moments: np.ndarray, length: int, keep: Sequence[int] | np.ndarray) -> Replay:
         """Dreams under the actions that were really played."""

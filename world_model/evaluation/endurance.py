@@ -11,7 +11,8 @@ from world_model.evaluation.metrics import object_count
 from world_model.pad import CONTROLS, LY, RX
 
 PATTERNS = {"idle": (RX, 0.0), "spin": (RX, 0.5), "push": (LY, -1.0)}
-DEFAULT_FRAMES, DREAMS, SHOWN_FRAMES = 2_000, 6, 10
+DEFAULT_FRAMES, SHOWN_FRAMES = 2_000, 10
+DREAMS, CPU_DREAMS = 6, 3  # of each pattern. On a CPU they are the larger part of an evaluation.
 # The statistics cover the last tenth of a dream, in this many frames.
 SAMPLED_FRAMES, REAL_FRAMES, REAL_BYTES = 20, 512, 2**27
 COLOUR_LEVELS = 8
@@ -51,7 +52,8 @@ def _from_each_scene(dreamer: Dreamer) -> np.ndarray:
     moments = reel.draw(len(reel), 0, dreamer.settings.seed)
     moments = moments[reel.left[moments] >= moments - reel.first[moments]]
     groups = [moments[reel.scenes[moments] == scene] for scene in np.unique(reel.scenes)]
-    return np.array([group[turn] for turn in range(DREAMS) for group in groups if turn < len(group)][:DREAMS])
+    count = CPU_DREAMS if dreamer.world.device.type == "cpu" else DREAMS
+    return np.array([group[turn] for turn in range(count) for group in groups if turn < len(group)][:count])
 
 
 def _colours(frames: np.ndarray) -> np.ndarray:

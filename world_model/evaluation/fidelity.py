@@ -9,7 +9,7 @@ import torch
 
 from world_model.evaluation import metrics, motion, pictures
 from world_model.evaluation.dino import Dino
-from world_model.evaluation.dreamer import Dreamer
+from world_model.evaluation.dreamer import Dreamer, Replay, joined
 
 # Whole dreams are kept only for the slower measures, and only as many as fit in this.
 FLOW_DREAMS, WHOLE_DREAM_BYTES = 64, 2**30
@@ -25,10 +25,21 @@ def marks(horizon: int) -> np.ndarray:
     return np.unique([*(2 ** np.arange(horizon.bit_length())), horizon])
 
 
-def by_horizon(dreamer: Dreamer, moments: np.ndarray, horizon: int) -> Figures:
+def replays(dreamer: Dreamer, moments: np.ndarray, horizon: int, dino: Dino | None) -> tuple[Replay, np.ndarray]:
+    """Each dream is dreamed once for all measures: all with their frames at the marks, and the first ones whole."""
+    fitting = max(1, WHOLE_DREAM_BYTES // (dreamer.reel.frames[0].nbytes * horizon))
+    count = min(fitting, max(FLOW_DREAMS, _seen_by_dino(dreamer) if dino else 0))
+    whole, columns = dreamer.replay(moments[:count], horizon, np.arange(1, horizon + 1)), marks(horizon) - 1
+    masks = None if whole.masks is None else whole.masks[:, columns]
+    parts = [whole._replace(frames=whole.frames[:, columns], masks=masks)]
+    if len(moments) > count:
+        parts.append(dreamer.replay(moments[count:], horizon, marks(horizon)))
+    return joined(parts), whole.frames
+
+
+def by_horizon(dreamer: Dreamer, moments: np.ndarray, dreams: Replay, horizon: int) -> Figures:
     """{measure: {predictor: {frames ahead: value}}}, and the next frame's figures for each scene."""
     reel, ahead = dreamer.reel, marks(horizon)
-    dreams = dreamer.replay(moments, horizon, ahead)
     figures: Figures = defaultdict(lambda: defaultdict(dict))
     scenes: Figures = defaultdict(lambda: defaultdict(dict))
     for column, steps in enumerate(ahead.tolist()):
@@ -52,13 +63,10 @@ def by_horizon(dreamer: Dreamer, moments: np.ndarray, horizon: int) -> Figures:
     return {"by_horizon": figures, "next_frame_by_scene": scenes}
 
 
-def whole_dreams(dreamer: Dreamer, moments: np.ndarray, horizon: int, dino: Dino | None, folder: Path) -> Figures:
+def whole_dreams(dreamer: Dreamer, moments: np.ndarray, whole: np.ndarray, dino: Dino | None, folder: Path) -> Figures:
     """The measures that need every frame, and the pictures."""
-    reel, settings = dreamer.reel, dreamer.settings
-    seen = settings.dino_dreams or (CPU_DINO_DREAMS if dreamer.world.device.type == "cpu" else len(moments))
-    fitting = max(1, WHOLE_DREAM_BYTES // (reel.frames[0].nbytes * horizon))
-    moments = moments[: min(fitting, max(FLOW_DREAMS, seen if dino else 0))]
-    real, dreamed = real_and_dreamed(dreamer, moments, horizon)
+    reel, seen, horizon = dreamer.reel, _seen_by_dino(dreamer), whole.shape[1]
+    real, dreamed = _real_beside(dreamer, moments[: len(whole)], whole)
     pictures.save_rollouts(folder, real, dreamed, reel.fps)
     clips = {"dream": dreamed[:FLOW_DREAMS], "real": real[:FLOW_DREAMS], "copy": real[:1, [0, 0]]}
     lively = {name: motion.liveliness(frames, reel.fps) for name, frames in clips.items()}
@@ -92,8 +100,18 @@ def show_rollouts(dreamer: Dreamer, folder: Path, horizon: int = 16) -> None:
 
 
 def real_and_dreamed(dreamer: Dreamer, moments: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    real = dreamer.reel.frames[moments[:, None] + np.arange(horizon + 1)]
-    return real, np.concatenate([real[:, :1], dreamer.replay(moments, horizon, np.arange(1, horizon + 1)).frames], 1)
+    return _real_beside(dreamer, moments, dreamer.replay(moments, horizon, np.arange(1, horizon + 1)).frames)
+
+
+def _real_beside(dreamer: Dreamer, moments: np.ndarray, dreamed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both begin with the real first frame."""
+    real = dreamer.reel.frames[moments[:, None] + np.arange(dreamed.shape[1] + 1)]
+    return real, np.concatenate([real[:, :1], dreamed], 1)
+
+
+def _seen_by_dino(dreamer: Dreamer) -> int:
+    settings = dreamer.settings
+    return settings.dino_dreams or (CPU_DINO_DREAMS if dreamer.world.device.type == "cpu" else settings.dreams)
 
 
 def persistence(dreamer: Dreamer, moments: np.ndarray, steps: int) -> Figures:

@@ -24,12 +24,11 @@ def judge_outcomes(dreamer: Dreamer, moments: np.ndarray) -> dict[str, Any]:
     return figures
 
 
-def replayed_reward(dreamer: Dreamer, moments: np.ndarray, horizon: int) -> float | None:
+def replayed_reward(dreamer: Dreamer, moments: np.ndarray, dreamed: np.ndarray) -> float | None:
     """The reward of whole dreams under the recorded actions, over the game's."""
     assert dreamer.reel.rewards is not None
     if not len(moments):
         return None
-    dreamed = dreamer.replay(moments, horizon, keep=()).rewards
     real = _totals(dreamer, dreamer.reel.rewards, moments, 0, dreamed.shape[1] * dreamer.frames_per_step)
     return ratio(dreamed.sum(), real.sum())
 

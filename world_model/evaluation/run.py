@@ -60,8 +60,9 @@ def _measure(dreamer: Dreamer, folder: Path) -> dict[str, Any]:
     moments = reel.draw(settings.dreams, horizon, seed, settings.from_start)
     data = {"clips": len(reel.clips), "frames": len(reel), "dreams": len(moments), "horizon": horizon}
     figures = {"data": data, "verdict": judge(dreamer, min(1, settings.dreams / EvaluateSettings.dreams))}
-    figures |= {**fidelity.by_horizon(dreamer, moments, horizon)}
-    figures |= fidelity.whole_dreams(dreamer, moments, horizon, dino, folder)
+    dreams, whole = fidelity.replays(dreamer, moments, horizon, dino)
+    figures |= fidelity.by_horizon(dreamer, moments, dreams, horizon)
+    figures |= fidelity.whole_dreams(dreamer, moments, whole, dino, folder)
     if settings.control_dreams:
         figures["controls"] = judge_controls(dreamer, reel.draw(settings.control_dreams, 1, seed), folder)
 
@@ -70,9 +71,9 @@ def _measure(dreamer: Dreamer, folder: Path) -> dict[str, Any]:
     elif settings.moments:
         figures |= outcomes.judge_outcomes(dreamer, reel.draw(settings.moments, 0, seed, marked=True))
         if "reward" in figures:
-            figures["reward"]["replayed_over_real"] = outcomes.replayed_reward(
-                dreamer, moments[reel.marked[moments]], horizon
-            )
+            marked = reel.marked[moments]
+            replayed = outcomes.replayed_reward(dreamer, moments[marked], dreams.rewards[marked])
+            figures["reward"]["replayed_over_real"] = replayed
 
     if reel.masks is None or not dreamer.finds_objects:
         skipped["Objects"] = "the footage has no masks, or the world learned from none"
