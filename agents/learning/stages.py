@@ -57,7 +57,9 @@ FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.65
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
-ENCODED_A_SECOND, VERDICT_SECONDS = 8000, 13  # on one core: what no schedule can shrink
+# The footage that is read, for each second of the run. With more, reading and encoding would leave no time to learn.
+FRAMES_A_SECOND, FEWEST_FRAMES = 300, 20_000
+ENCODED_A_SECOND, VERDICT_SECONDS = 5000, 13  # on one core: what no schedule can shrink
 MOST_PASSES = 150  # of a moving world over its footage, beyond which it only learns that by heart
 # The bundled world is adapted in this many steps for each square root of a frame. From nothing it takes twice that.
 STEPS_A_ROOT, CODEC_STEPS, GPU_CLIPS = 12.5, 2500, {"batch_size": 32}
@@ -154,7 +156,8 @@ class _Run:
 
     def prepare(self) -> dict[str, Any]:
         reading = {field.name: getattr(self.settings, field.name) for field in fields(ReadingSettings)}
-        summary = prepare(PrepareSettings(self.settings.footage, self.out / "store", fps=self.settings.fps, **reading))
+        settings = PrepareSettings(self.settings.footage, self.out / "store", fps=self.settings.fps, **reading)
+        summary = prepare(settings, max(FEWEST_FRAMES, FRAMES_A_SECOND * self.seconds))
         if self.spent > self.seconds / 2:
             say(
                 f"Warning: preparing took {self.spent:.0f} of the {self.seconds:.0f} seconds. With more --minutes, "
@@ -162,6 +165,9 @@ class _Run:
             )
         notes = [*summary.notes(), *(f"Warning: {warning}." for warning in summary.warnings())]
         notes += [f"Skipped {damage}" for damage in summary.findings.damaged]
+        if unread := summary.findings.unread:
+            notes.append(f"Left unread: {unread:,} recordings. A new run with more --minutes learns from more of them.")
+            say(notes[-1])
         return {"notes": notes, **{name: summary.total(name) for name in ("frames", "payments", "deaths")}}
 
     def clone(self) -> None:

@@ -2,11 +2,11 @@
 
 import hashlib
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from world_model.data.alignment import misalignments
 from world_model.data.reading import Reading
@@ -88,8 +88,8 @@ class PrepareSettings(ReadingSettings):
         require_within(self, 1, math.inf, "workers")
 
 
-def prepare(settings: PrepareSettings) -> Summary:
-    """Fills the store, prints what it then holds, and returns that."""
+def prepare(settings: PrepareSettings, enough_frames: float = math.inf) -> Summary:
+    """Fills the store, prints what it then holds, and returns that. It begins no recording after `enough_frames`."""
     out, source = Path(settings.out), footage_at(settings.source)
     bindings = {} if settings.bindings is None else read_bindings(settings.bindings)
     options = LogOptions(bindings, settings.offset, read_prices(settings.pay))
@@ -117,13 +117,18 @@ def prepare(settings: PrepareSettings) -> Summary:
         for item in chosen:
             if item.name in done and isinstance(item, Recording) and item.has_marks:
                 findings.events.update(item.load().table.events)
-        for result in converter.convert_all(todo):
+        frames = sum(info.length for info in Store(out).clips) if stored_names(out) else 0
+        wanted = takewhile(lambda _: frames < enough_frames, sorted(todo, key=_marked_first_then_shuffled))
+        findings.unread = len(todo)
+        for result in converter.convert_all(wanted, len(todo)):
             bar.advance(line)
+            findings.unread -= 1
             if isinstance(result, Damaged):
                 findings.damaged.append(result)
                 say(f"Skipped {result}")
             else:
-                findings.events.update(result)
+                frames += result.frames
+                findings.events.update(result.events)
         bar.remove_task(line)
         if not stored_names(out):
             cause = (
@@ -137,6 +142,11 @@ def prepare(settings: PrepareSettings) -> Summary:
         summary = summarise(store, findings)
     summary.show()
     return summary
+
+
+def _marked_first_then_shuffled(item: Found) -> tuple[bool, bytes]:
+    """So that any first part is a fair sample, which misses no reward that it could have had."""
+    return not (isinstance(item, Recording) and item.has_marks), hashlib.sha256(ascii(item.name).encode()).digest()
 
 
 def _continued(settings: PrepareSettings, source: Path, out: Path) -> PrepareSettings:
@@ -155,7 +165,8 @@ def _continued(settings: PrepareSettings, source: Path, out: Path) -> PrepareSet
 
 
 def _alignment_warnings(store: Store, chosen: Sequence[Found], offset: float) -> Iterator[str]:
-    logged = [item.name for item in chosen if isinstance(item, Recording) and item.logged]
+    stored = {origin.recording for origin in store.origins if origin}
+    logged = [item.name for item in chosen if isinstance(item, Recording) and item.logged and item.name in stored]
     for name in logged[:: max(1, len(logged) // CHECKED_RECORDINGS)][:CHECKED_RECORDINGS]:
         indices = [index for index, origin in enumerate(store.origins) if origin and origin.recording == name]
         clips, room = [], CHECKED_FRAMES
@@ -164,6 +175,11 @@ def _alignment_warnings(store: Store, chosen: Sequence[Found], offset: float) ->
                 clips.append(store.read(index, 0, room))
                 room -= len(clips[-1])
         yield from (f"In {name}, {warning}" for warning in misalignments(clips, offset))
+
+
+class _Stored(NamedTuple):
+    frames: int
+    events: dict[str, int]
 
 
 class _Converter:
@@ -203,14 +219,13 @@ class _Converter:
         retire(out, [store.file(index) for index in stale] if store else [])
         return done
 
-    def convert_all(self, todo: Sequence[Found]) -> Iterator[Counter[str] | Damaged]:
+    def convert_all(self, todo: Iterable[Found], most: int) -> Iterator[_Stored | Damaged]:
         cores = min(self._settings.workers or usable_cores(), usable_cores())
-        workers = max(1, min(cores, len(todo)))
+        workers = max(1, min(cores, most))
         self._threads = cores // workers  # With fewer videos than cores, each decoder gets the spare ones.
         return map_unordered(self, todo, workers)
 
-    def __call__(self, recording: Found) -> Counter[str] | Damaged:
-        """The recording's marked events, or its damage."""
+    def __call__(self, recording: Found) -> _Stored | Damaged:
         if isinstance(recording, Damaged):
             return recording
         settings, reading = self._settings, self._inherited or self._reading
@@ -226,7 +241,7 @@ class _Converter:
             self._writer.add_all(make_clips(recording, conversion, footage), origin)
         except InputError as error:
             return Damaged(recording.name, str(error))
-        return Counter(footage.table.events)
+        return _Stored(round(footage.times[-1] * settings.fps), footage.table.events)
 
     def _stamp(self, recording: Recording) -> str:
         logs = (self._options, self._reading.mouse_scale) if recording.logged else ()

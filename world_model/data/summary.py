@@ -45,6 +45,7 @@ class Findings:
     events: Counter[str] = field(default_factory=Counter)
     damaged: list[Damaged] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unread: int = 0  # recordings that were left, since the store had enough
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,17 @@ def test_footage_is_resized_retimed_and_summarised(settings, make, tmp_path, cap
         assert part in printed
 
 
+def test_with_enough_frames_the_marked_recordings_come_first_and_the_rest_can_follow(settings, tmp_path):
+    copy_run(settings.source, 8)
+    for name in ("run 3", "run 6"):
+        (tmp_path / "train" / f"{name}_events.csv").write_text("time,event\n0.5,kill\n")
+    for _ in range(2):
+        summary = prepare(settings, enough_frames=50)
+        assert (summary.total("frames"), summary.total("payments"), summary.findings.unread) == (60, 2, 5)
+    summary = prepare(settings)
+    assert (summary.total("frames"), summary.findings.unread) == (160, 0)
+
+
 def test_a_killed_run_leaves_no_worker_and_resumes(settings):
     copy_run(settings.source, 60)
     code = (
