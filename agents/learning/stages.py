@@ -41,6 +41,7 @@ from world_model.evaluation.reel import load_reel
 from world_model.evaluation.settings import EvaluateSettings
 from world_model.evaluation.verdict import GOOD, in_words, judge, too_little
 from world_model.loading import read_config
+from world_model.runtime.cores import usable_cores
 from world_model.runtime.devices import resolve_device
 from world_model.runtime.display import display, say
 from world_model.runtime.files import atomic, read_json, write_json
@@ -54,12 +55,13 @@ STAGES = ("prepare", "clone", "study", "world", "verdict", "agent", "report")
 PROGRESS_FILE, STUDIED_FILE = "progress.json", "studied.safetensors"
 FREE_ON_RESUME = {"out", "minutes", "game", "episodes", "device"}
 # Of the time that is left when the stage begins.
-CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.65
+CLONE_SHARE, STUDY_SHARE, WORLD_SHARE = 0.2, 0.75, 0.8
 SCORING_SHARE, LONGEST_SCORING = 0.15, 180  # of the whole, and in seconds
 SLACK_SECONDS = 6  # for saving, and for Python to end
 # The footage that is read, for each second of the run. With more, reading and encoding would leave no time to learn.
 FRAMES_A_SECOND, FEWEST_FRAMES = 300, 20_000
 ENCODED_A_SECOND, VERDICT_SECONDS = 5000, 13  # on one core: what no schedule can shrink
+LEARNED_CODEC_A_SECOND, BUSY_CORES = 180, 4  # frames with their mirror images, on each of at most so many cores
 MOST_PASSES = 150  # of a moving world over its footage, beyond which it only learns that by heart
 # The bundled world is adapted in this many steps for each square root of a frame. From nothing it takes twice that.
 STEPS_A_ROOT, CODEC_STEPS, GPU_CLIPS = 12.5, 2500, {"batch_size": 32}
@@ -250,13 +252,15 @@ class _Run:
     def _world_settings(self, folder: Path) -> WorldSettings:
         """A run that has begun keeps its size and schedule, whatever device and time are left."""
         begun = read_settings(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
-        minutes = begun.get("minutes") or WORLD_SHARE * self.left / 60
+        frames, seconds = self.progress["prepare"]["frames"], WORLD_SHARE * self.left
+        encoding = self.on_cpu * frames / (LEARNED_CODEC_A_SECOND * min(usable_cores(), BUSY_CORES))
+        drawing_seconds = min(seconds, self.left - encoding)
         base, scenes = read_config(locate("bundled"))[0], {info.scene for info in Store(self.out / "store").clips}
         # Under one of its own scenes' names, the footage would be taken for more of the bundled game.
         adapts = math.isclose(self.settings.fps, base.fps) and scenes.isdisjoint(base.tasks)
-        draws = not self.on_cpu or (adapts and minutes >= FEWEST_ADAPTING_MINUTES)
+        draws = not self.on_cpu or (adapts and drawing_seconds >= 60 * FEWEST_ADAPTING_MINUTES)
         preset: PresetName = begun.get("preset") or ("bundled" if draws else "moving")
-        recipe, frames = PRESETS[preset], self.progress["prepare"]["frames"]
+        recipe, minutes = PRESETS[preset], begun.get("minutes") or (drawing_seconds if draws else seconds) / 60
         schedule: dict[str, Any] = {"steps": MOST_PASSES * frames // (recipe.cpu_batch_size * recipe.clip_length) + 1}
         if preset != "moving":
             on_cpu = begun["clip_length"] == CPU_CLIPS["clip_length"] if begun else self.on_cpu

@@ -128,6 +128,13 @@ def test_a_cpu_adapts_it_given_the_time_and_goes_on_alike_on_a_gpu(learned, tmp_
     assert stages._Run(settings, torch.device("cuda"), 0)._world_settings(tmp_path) == begun
 
 
+def test_a_cpu_does_not_adapt_to_footage_that_it_has_no_time_to_encode(learned, tmp_path):
+    run = stages._Run(replace(learned, fps=8.75, minutes=10), torch.device("cpu"), time.monotonic())
+    assert run._world_settings(tmp_path).preset == "bundled"
+    run.progress["prepare"]["frames"] = 400_000
+    assert run._world_settings(tmp_path).preset == "moving"
+
+
 def test_a_finished_run_refuses_another_reading(learned):
     with pytest.raises(FileExistsError, match=r"--offset 0\.0, not 1"):
         stages.learn(replace(learned, offset=1))
