@@ -19,8 +19,17 @@ FROM_A_CLONE = FROM_NOTHING | {"learning_rate": 1.2e-3, "pull": 0.015, "temperat
 # settles on a habit by chance, and in the game some habits end among the enemies.
 FROM_A_CLONE |= {"walking_pull": 0.18}
 IN_THE_GAME: dict[str, Any] = FROM_NOTHING | {"gamma": 0.98, "epochs": 3, "entropy": 0.003}
+# How the steps are gathered.
+DREAM_ROLLOUTS: dict[str, Any] = {"envs": 64, "rollout_steps": 16, "dream_length": 16, "mirror": False}
+GAME_ROLLOUTS = DREAM_ROLLOUTS | {"envs": 30, "rollout_steps": 64, "dream_length": 0}
+# For the bundled game on a CPU, where dreaming a step costs several times as much as learning from it.
+SPARING_FROM_A_CLONE = FROM_A_CLONE | DREAM_ROLLOUTS | {"mirror": True, "gae_lambda": 0.75}
+WON_BY_WALKING = {task: {"walking_pull": 0.06} for task in ("health_gathering", "all")}
+# From nothing there is far to go, so updates come four times as often.
+SPARING_FROM_NOTHING = FROM_NOTHING | DREAM_ROLLOUTS | {"envs": 32, "rollout_steps": 8, "dream_length": 32}
+SPARING_FROM_NOTHING |= {"learning_rate": 1.5e-3}
 # Steps and minutes on a CPU. The minutes are for slow cores, on which scoring takes nearly as long again.
-ONE_TASK, SEVERAL_TASKS = (150_000, 2.5), (450_000, 9.6)
+ONE_TASK, SEVERAL_TASKS = (150_000, 2.8), (450_000, 9.9)
 
 
 def portable_names(settings: Any) -> dict[str, Any]:
@@ -67,7 +76,7 @@ class TrainSettings(DreamSettings, Explicit):
     MAY_BE_CODE: ClassVar[tuple[str, ...]] = ("reward", "game")
 
     steps: int | None = None
-    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 150,000 within 2.5 minutes, more for all."""
+    """Env steps to train for. Default: 10,000,000 on a GPU; on a CPU 150,000 within 2.8 minutes, more for all."""
     minutes: float | None = None
     """Ends training after this long, if the steps are not done by then."""
     seed: int = 0
@@ -81,13 +90,17 @@ class TrainSettings(DreamSettings, Explicit):
     real: bool = False
     """Trains with plain PPO in the real game and not in the dream, as a baseline."""
     dream_length: int | None = None
-    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 16, with --image 0."""
+    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 16 or 32; --image 0."""
     envs: int | None = None
-    """Envs stepped together. Default: 2,048 on a GPU, 64 on a CPU, 30 in the real game."""
+    """Envs stepped together. Default: 2,048 on a GPU, 32 or 64 on a CPU, 30 in the real game."""
+    rollout_steps: int | None = None
+    """Steps of each env between updates. Default: 8 or 16, and 64 in the real game."""
+    mirror: bool | None = None
+    """Also learns from each rollout's mirror image. Default: on a CPU, from a clone of the bundled game."""
     batch_size: int | None = None
-    """A minibatch; it divides a rollout. Default: 4,096 on a GPU, 256 on a CPU, 480 in the game."""
+    """A minibatch; it divides a rollout. Default: an eighth of one on a GPU, and otherwise a quarter."""
     learning_rate: float | None = None
-    """The first learning rate. It falls linearly to 0. Default: 0.0012 from a clone, and otherwise 0.001."""
+    """The first learning rate. It falls linearly to 0. Default: 0.0012 from a clone, else 0.001 or 0.0015."""
     gamma: float | None = None
     """The discount. Default: 0.97, or 0.98 in the real game."""
     death_cost: float = 4.0
@@ -109,9 +122,9 @@ class TrainSettings(DreamSettings, Explicit):
     pull: float | None = None
     """How hard the agent is held near the clone: the weight of its KL divergence from it. Default: 0.015."""
     walking_pull: float | None = None
-    """The same for the move stick, which --pull leaves out. Default: 0.18."""
+    """The same for the move stick, which --pull leaves out. Default: 0.18; on a CPU 0.06 with health_gathering."""
     gae_lambda: float | None = None
-    """Default: 0.9."""
+    """Default: 0.9, or 0.75 where --mirror is the default."""
     epochs: int | None = None
     """Passes over each rollout. Default: 2, or 3 in the real game."""
     entropy: float | None = None
@@ -127,9 +140,8 @@ class TrainSettings(DreamSettings, Explicit):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "footage", tuple(map(Path, self.footage)))
-        require_positive(
-            self, "steps", "minutes", "envs", "batch_size", "learning_rate", "epochs", "clip_range", "temperature"
-        )
+        require_positive(self, "steps", "minutes", "envs", "rollout_steps", "batch_size", "learning_rate", "epochs")
+        require_positive(self, "clip_range", "temperature")
         require_within(self, 0, math.inf, "seed", "dream_length", "episodes", "evaluations", "death_cost")
         require_within(self, 0, math.inf, "pull", "walking_pull", "entropy", "weight_decay")
         require_within(self, 0, 1, "gamma", "gae_lambda")
@@ -145,29 +157,31 @@ class TrainSettings(DreamSettings, Explicit):
     def pulls(self) -> bool:
         return bool(self.pull or self.walking_pull)
 
-    @property
-    def rollout_steps(self) -> int:
-        return 64 if self.real else 16
-
-    def with_defaults(self, gpu: bool, has_clone: bool = False) -> Self:
+    def with_defaults(self, gpu: bool, has_clone: bool = False, is_bundled_game: bool = False) -> Self:
         """Fills in what depends on the device and on the world."""
         gpu, plain = gpu and not self.real, self.plain or self.real or not (has_clone or self.footage)
         if plain and self.pulls:
             raise InputError("--pull holds the agent near a clone, and this world has none: give --footage to make one")
-        envs = self.envs or (30 if self.real else 2048 if gpu else 64)
         steps, minutes = (440_000, 7.5) if self.real else SEVERAL_TASKS if self.task == "all" else ONE_TASK
-        recipe = IN_THE_GAME if self.real else FROM_NOTHING if plain else FROM_A_CLONE
-        unset: dict[str, Any] = {name: value for name, value in recipe.items() if getattr(self, name) is None}
+        if self.real:
+            recipe = IN_THE_GAME | GAME_ROLLOUTS
+        elif is_bundled_game and not (gpu or self.reward or self.goal):  # Another reward may favour one side.
+            recipe = SPARING_FROM_NOTHING if plain else SPARING_FROM_A_CLONE | WON_BY_WALKING.get(self.task or "", {})
+        else:
+            recipe = (FROM_NOTHING if plain else FROM_A_CLONE) | DREAM_ROLLOUTS | ({"envs": 2048} if gpu else {})
+        recipe = recipe | ({"dream_length": 0} if self.image else {})
+        chosen: dict[str, Any] = {
+            name: value if getattr(self, name) is None else getattr(self, name) for name, value in recipe.items()
+        }
+        rollout = chosen["envs"] * chosen["rollout_steps"]
         return replace(
             self,
             plain=plain,
             # Minutes that were asked for are meant to be used.
             steps=self.steps or (10**12 if self.minutes else 10_000_000 if gpu else steps),
             minutes=self.minutes or (None if gpu or self.steps else minutes),
-            dream_length=(0 if self.image or self.real else 16) if self.dream_length is None else self.dream_length,
-            envs=envs,
-            batch_size=self.batch_size or envs * self.rollout_steps // (8 if gpu else 4),
-            **unset,
+            batch_size=self.batch_size or rollout // math.gcd(rollout, 8 if gpu else 4),
+            **chosen,
         )
 
 

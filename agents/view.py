@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from world_model.pad import BUTTONS, CONTROLS
+from world_model.pad import BUTTONS, CONTROLS, SIDEWAYS
 from world_model.stepping.interface import where_rows
 
 VIEW_SIZE = (64, 64)
@@ -40,6 +40,15 @@ def unstack(views: Tensor) -> tuple[Tensor, Tensor]:
     """The frames, uint8 (B, 64, 64, 6), and the actions, float32 (B, 30)."""
     rows = views.permute(0, 2, 3, 1)
     return rows[:, :-1], rows[:, -1].flatten(1)[:, : REMEMBERED * len(CONTROLS)].float() / AT_REST - 1
+
+
+def mirrored(views: Tensor) -> Tensor:
+    """The views with left and right swapped, in the frames and in the remembered actions."""
+    frames, flat = unstack(views)
+    actions = flat.unflatten(1, (REMEMBERED, -1))
+    actions[..., SIDEWAYS] *= -1
+    previous, current = frames.flip(2).chunk(2, -1)
+    return stack(previous, current, actions)
 
 
 def no_actions(rows: int, device: torch.device) -> Tensor:

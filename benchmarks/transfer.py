@@ -72,6 +72,8 @@ def train_seeds(where: str, settings: TransferSettings) -> None:
                 real=real,
                 plain=True,
                 dream_length=None if real else 32,
+                rollout_steps=None if real else 16,
+                mirror=False,
                 steps=steps,
                 seed=seed,
                 out=folder,

@@ -40,10 +40,10 @@ class DevicePPO(PPO):
     def _setup_model(self) -> None:
         if self.use_sde or self.target_kl is not None or self.clip_range_vf is not None:
             raise InputError("DevicePPO does not support use_sde, target_kl or clip_range_vf")
-        if self.n_steps * self.n_envs % self.batch_size:
-            raise InputError(f"batch_size {self.batch_size} must divide the {self.n_steps * self.n_envs}-step rollout")
         self.rollout_buffer_class = DeviceRollouts  # type: ignore[assignment]
         super()._setup_model()
+        if self.rollout_buffer.size % self.batch_size:
+            raise InputError(f"batch_size {self.batch_size} must divide the {self.rollout_buffer.size}-step rollout")
         if self.policy.optimizer_class is not PolicyOptimizer:
             raise InputError("DevicePPO needs a PadPolicy with its own optimiser, which a CUDA graph can hold")
         # Schedules are tensors, because a graph would freeze a Python number.
@@ -112,7 +112,9 @@ class DevicePPO(PPO):
         self._clip.fill_(clip)
         self._steering.fill_(self.num_timesteps > self._steer_from)
         self.policy.set_training_mode(True)
-        size, totals = self.n_steps * self.n_envs, torch.zeros(len(DIAGNOSTICS), device=self.device)
+        if buffer.mirrors:
+            buffer.mirror(self.policy)
+        size, totals = buffer.size, torch.zeros(len(DIAGNOSTICS), device=self.device)
         for _ in range(self.n_epochs):
             for indices in torch.randperm(size, device=self.device).split(self.batch_size):
                 totals += self._graphed_update(indices)

@@ -61,7 +61,7 @@ class Demonstrations:
         back, age = torch.arange(REMEMBERED, 0, -1, device=places.device), self.age[places]
         recent = self.actions[(places[:, None] - back).clamp(min=0)] * (age[:, None] >= back)[..., None]
         onward = torch.arange(1 + ahead, device=places.device).minimum(self.left[places, None])
-        frames = self.frames[places - (age > 0).long()], self.frames[places]
+        frames = self.frames.index_select(0, places - (age > 0).long()), self.frames.index_select(0, places)
         actions = self.actions[places[:, None] + onward]
         if len(self) < PLENTY_OF_FRAMES:
             self._vary(frames, recent, actions)

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agents.settings import IN_THE_GAME, TrainSettings, portable_names
+from agents.settings import DREAM_ROLLOUTS, GAME_ROLLOUTS, IN_THE_GAME, TrainSettings, portable_names
 from world_model.runtime.errors import InputError, flag
 from world_model.runtime.folders import SETTINGS_FILE, is_unused, read_settings, require_same
 from world_model.runtime.hub import locate
@@ -46,7 +46,9 @@ def resumed(given: TrainSettings) -> TrainSettings:
     if not (path := given.out / SETTINGS_FILE).is_file():
         raise FileNotFoundError(f"There is no run to resume in {given.out}: it has no {SETTINGS_FILE}")
     defaults = {field.name: field.default for field in fields(TrainSettings)}
-    saved = {name: value for name, value in (UNSAVED | read_settings(path)).items() if name in defaults}
+    written = read_settings(path)
+    unsaved = UNSAVED | (GAME_ROLLOUTS if written.get("real") else DREAM_ROLLOUTS)
+    saved = {name: value for name, value in (unsaved | written).items() if name in defaults}
     if saved.get("real"):
         saved["dream_length"] = 0  # 0.1.0 saved the default of the dream, which it never used
     named = {

@@ -56,6 +56,7 @@ def make_ppo(envs: VectorEnv, settings: TrainSettings, gaussian: bool = False, r
         for name in ("learning_rate", "batch_size", "gamma", "gae_lambda", "clip_range", "seed")
     }
     recipe |= {"n_steps": settings.rollout_steps, "n_epochs": settings.epochs, "ent_coef": settings.entropy}
+    recipe |= {"rollout_buffer_kwargs": {"mirrors": settings.mirror}}
     options = {"gaussian": gaussian, "optimizer_kwargs": {"weight_decay": settings.weight_decay}}
     env = SB3VecEnv(AgentView(envs, device, settings.death_cost, reward_unit))
     return DevicePPO(PadPolicy, env, device=device, policy_kwargs=options, **recipe)
@@ -71,7 +72,9 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     on_gpu = device.type != "cpu"
     dreams = None if settings.real else Dreams(settings, device, settings.with_defaults(on_gpu, True).envs or 0)
     settings = settings.with_defaults(
-        on_gpu, has_clone=bool(dreams and dreams.clone_file) or (settings.resume and not settings.plain)
+        on_gpu,
+        has_clone=bool(dreams and dreams.clone_file) or (settings.resume and not settings.plain),
+        is_bundled_game=bool(dreams and dreams.world.config.is_of_bundled_game),
     )
     arena = _arena(settings, dreams)
     with ExitStack() as stack:

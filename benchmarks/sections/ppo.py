@@ -1,4 +1,4 @@
-"""PPO end to end at its default settings: acting, stepping the dream, advantages and updates."""
+"""PPO end to end, at its settings for any world: acting, stepping the dream, advantages and updates."""
 
 from collections.abc import Iterator
 from functools import partial

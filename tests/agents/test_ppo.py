@@ -11,8 +11,9 @@ from agents.policy.distribution import LEVELS, PadDistribution, allowed_levels, 
 from agents.policy.gaussian import GaussianPad
 from agents.policy.network import PadPolicy, blank_policy
 from agents.ppo.algorithm import DevicePPO
+from agents.settings import TrainSettings
 from agents.vec_env import SB3VecEnv
-from agents.view import AgentView, no_actions, stack
+from agents.view import AgentView, no_actions, stack, unstack
 from scope_env import spaces
 from world_model.pad import FIRE, LX, RX
 
@@ -174,3 +175,29 @@ def test_a_chance_of_dying_is_charged_and_discounts_the_future():
         DevicePPO(PadPolicy, SB3VecEnv(AgentView(envs, death_cost=4)), **options).learn(ROWS * STEPS).rollout_buffer
     )
     torch.testing.assert_close(buffer.returns[:-1], 2 - 4 * 0.25 + 0.5 * 0.75 * buffer.values[1:])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_mirrored_rollout_swaps_left_and_right_and_keeps_the_outcomes(device):
+    model = make_model(DevicePPO, device, learning_rate=0.0, rollout_buffer_kwargs={"mirrors": True})
+    model.policy.allowed[LX] = model.policy.levels <= 0
+    buffer = model.learn(ROWS * STEPS, log_interval=None).rollout_buffer
+    own, image = (buffer.samples(half) for half in torch.arange(2 * ROWS * STEPS, device=device).chunk(2))
+    signs = torch.tensor([-1.0, 1, -1, *[1] * 7], device=device)
+    (frames, recent), (flipped, turned) = unstack(own.observations), unstack(image.observations)
+    assert torch.equal(flipped, frames.flip(2)) and recent.any()
+    torch.testing.assert_close(turned, recent * signs.repeat(3))
+    assert torch.equal(image.actions, own.actions * signs) and torch.equal(image.returns, own.returns)
+    chances = model.policy.get_distribution(image.observations).log_prob(image.actions)
+    torch.testing.assert_close(image.old_log_prob, chances, atol=0.02, rtol=0)
+    ruled_out = image.actions[:, LX] > 0
+    assert ruled_out.any() and torch.equal(image.advantages, own.advantages * ~ruled_out)
+
+
+def test_only_the_bundled_game_with_its_own_reward_is_mirrored_unasked():
+    def mirrors(gpu=False, is_bundled_game=True, **options):
+        return TrainSettings(**options).with_defaults(gpu, True, is_bundled_game).mirror
+
+    assert mirrors() and mirrors(is_bundled_game=False, mirror=True)
+    assert not any((mirrors(reward="explore"), mirrors(goal="door.png"), mirrors(is_bundled_game=False)))
+    assert not any((mirrors(mirror=False), mirrors(real=True), mirrors(gpu=True), mirrors(plain=True)))

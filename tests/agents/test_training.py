@@ -26,7 +26,7 @@ from scope_env import TASKS
 from world_model.runtime.cli import parse
 from world_model.runtime.hub import BUNDLED
 
-ROLLOUT = 3 * 16
+ROLLOUT = 3 * 8
 
 
 @pytest.fixture(autouse=True)

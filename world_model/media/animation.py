@@ -14,6 +14,7 @@ from world_model.runtime.errors import InputError
 from world_model.runtime.files import atomic
 
 NO_FRAMES = "An animation needs at least one frame"
+H264 = {"crf": "17", "preset": "veryfast"}
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def video_writer(path: str | Path, fps: float) -> Iterator[Callable[[np.ndarray]
         container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
 
     with atomic(Path(path)) as partial, av.open(str(partial.absolute()), "w", format="mp4") as container:
-        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": "17"})
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=H264)
         stream.codec_context.pix_fmt = "yuv420p"
         yield add
         if not shape:

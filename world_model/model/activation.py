@@ -1,20 +1,29 @@
 """Wan's activation, and the MLP around it."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from world_model import kernels
 
+SLOPE, CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
 
 class Gelu(nn.Module):
-    """GELU in its tanh form. On a CPU the exact form is six times faster, so it stands in for bfloat16.
+    """GELU in its tanh form. A CPU's tanh is slow, so there it is written with a sigmoid.
 
-    The two differ by at most 5e-4, where bfloat16 rounds a value of 1 by up to 4e-3.
+    The exact GELU is faster still, and stands in for bfloat16: it differs by at most 5e-4, where bfloat16 rounds a
+    value of 1 by up to 4e-3.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(x, approximate="none" if x.is_cpu and x.dtype == torch.bfloat16 else "tanh")
+        if not x.is_cpu:
+            return F.gelu(x, approximate="tanh")
+        if x.dtype == torch.bfloat16:
+            return F.gelu(x)
+        return x * (x * torch.addcmul(x.new_tensor(SLOPE), x, x, value=SLOPE * CUBIC)).sigmoid_()
 
 
 class FeedForward(nn.Sequential):
