@@ -20,10 +20,12 @@ from agents.policy.files import load_policy, save_policy
 from agents.scoring import score
 from agents.scoring.run import evaluate
 from agents.settings import ScoreSettings, TrainSettings
+from agents.training.folder import resumed
 from agents.training.monitor import Monitor
 from agents.training.run import train
 from scope_env import TASKS
 from world_model.runtime.cli import parse
+from world_model.runtime.folders import save_settings
 from world_model.runtime.hub import BUNDLED
 
 ROLLOUT = 3 * 8
@@ -301,3 +303,10 @@ def test_a_dream_that_pays_far_more_than_the_footage_is_called_out(quick, tmp_pa
     (world / "card.json").write_text('{"data": {"best_reward_per_step": 0.001}}')
     train(replace(quick, world=str(world), episodes=1, video=False))
     assert "it exploits the world" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("real", "rollout_steps"), [(False, 16), (True, 64)])
+def test_a_run_that_did_not_save_its_rollouts_resumes_with_those_it_had(tmp_path, real, rollout_steps):
+    save_settings(tmp_path, {"real": real, "envs": 64, "batch_size": 1024})
+    settings = resumed(TrainSettings(out=tmp_path, resume=True)).with_defaults(False, is_bundled_game=True)
+    assert (settings.rollout_steps, settings.mirror, settings.batch_size) == (rollout_steps, False, 1024)
