@@ -90,7 +90,8 @@ class TrainSettings(DreamSettings, Explicit):
     real: bool = False
     """Trains with plain PPO in the real game and not in the dream, as a baseline."""
     dream_length: int | None = None
-    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 16 or 32; --image 0."""
+    """Steps that a training dream lasts from a mid-episode frame; 0 is whole episodes. Default: 16, with --image 0,
+    and 32 for plain PPO in the bundled game on a CPU."""
     envs: int | None = None
     """Envs stepped together. Default: 2,048 on a GPU, 32 or 64 on a CPU, 30 in the real game."""
     rollout_steps: int | None = None

@@ -1,5 +1,6 @@
 """A training run, from settings to result.json."""
 
+import math
 import sys
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
@@ -26,7 +27,7 @@ from agents.training import folder as run_folder
 from agents.training.cloning import CloneRecipe, clone_footage
 from agents.training.monitor import Monitor
 from agents.vec_env import SB3VecEnv
-from agents.view import VIEW_SIZE, AgentView
+from agents.view import VIEW_SIZE, VIEW_SPACE, AgentView
 from scope_env.spaces import observation_space
 from world_model.data.reading import Habitat, Reading, joined_readings
 from world_model.media.animation import write_video
@@ -42,8 +43,8 @@ from world_model.runtime.hub import CLONE_FILE
 from world_model.runtime.memory import require_room
 from world_model.training.batches.corpus import Corpus
 
-# A small world's dream, the rollout, and a minibatch's activations, by the precision that the device computes in.
-BYTES_PER_ENV = {torch.bfloat16: 1_900_000, torch.float32: 3_300_000}
+# A small world's dream and a minibatch's activations, by the precision that the device computes in.
+BYTES_PER_ENV = {torch.bfloat16: 1_500_000, torch.float32: 2_900_000}
 DREAMED_ASIDE = 0.25  # of the scored episodes. Beside a real score the dream's says little, and a CPU dreams slowly.
 VALUE_ONLY_ROLLOUTS = 3  # The clone's value is of the footage, and must fit the dream before it may steer.
 
@@ -142,7 +143,9 @@ def _training_envs(settings: TrainSettings, arena: Arena) -> VectorEnv:
     assert settings.envs is not None
     if arena.dreams:
         world = arena.dreams.world
-        require_room(settings.envs, BYTES_PER_ENV[compute_dtype(world.device)], world.config.frame_size, world.device)
+        views = (settings.rollout_steps or 0) * (2 if settings.mirror else 1)
+        bytes_per_env = BYTES_PER_ENV[compute_dtype(world.device)] + views * math.prod(VIEW_SPACE.shape)
+        require_room(settings.envs, bytes_per_env, world.config.frame_size, world.device)
         return arena.dreams.make(settings.envs, settings.dream_length or 0, settings.starts)
     assert arena.game is not None
     if arena.game.tasks:

@@ -25,6 +25,7 @@ from agents.training.monitor import Monitor
 from agents.training.run import train
 from scope_env import TASKS
 from world_model.runtime.cli import parse
+from world_model.runtime.errors import InputError
 from world_model.runtime.folders import save_settings
 from world_model.runtime.hub import BUNDLED
 
@@ -310,3 +311,9 @@ def test_a_run_that_did_not_save_its_rollouts_resumes_with_those_it_had(tmp_path
     save_settings(tmp_path, {"real": real, "envs": 64, "batch_size": 1024})
     settings = resumed(TrainSettings(out=tmp_path, resume=True)).with_defaults(False, is_bundled_game=True)
     assert (settings.rollout_steps, settings.mirror, settings.batch_size) == (rollout_steps, False, 1024)
+
+
+def test_a_rollout_that_outgrows_the_memory_is_refused_before_anything_is_written(quick):
+    with pytest.raises(InputError, match="GiB free"):
+        train(replace(quick, rollout_steps=10**8))
+    assert not quick.out.exists()
